@@ -11,6 +11,7 @@ pub mod config;
 pub mod context;
 pub mod history;
 pub mod mask;
+pub mod meaning;
 pub mod memory;
 pub mod openviking;
 pub mod purge;

@@ -7,7 +7,6 @@ pub mod add;
 pub mod agents;
 pub mod check;
 pub mod command_line;
-mod embeddings;
 mod hub;
 pub mod index;
 pub mod info;
@@ -23,5 +22,6 @@ pub mod skill;
 pub mod status;
 pub mod tool;
 pub mod usage;
+mod vectors;
 
 pub use hub::{Hub, Target};

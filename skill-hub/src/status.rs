@@ -4,15 +4,17 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use embeddings::{ModelStatus, Pace};
 use itertools::Itertools;
 use serde::Serialize;
 use shared::{Places, text};
 
+use crate::Hub;
 use crate::index::{Freshness, SkillIndex};
 use crate::project::list_report::{self, AgentCost, InstalledSkill};
 use crate::project::pi_visibility;
 use crate::registry::report::{self, Libraries};
-use crate::{Hub, embeddings};
+use crate::vectors::{self, Coverage};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,13 +35,19 @@ pub struct IndexStatus {
     pub skills: usize,
     /// Skill files without a description.
     pub skipped: usize,
-    pub embeddings: Option<embeddings::Coverage>,
+    pub embeddings: Option<Coverage>,
+    pub model: ModelStatus,
 }
 
 impl IndexStatus {
     fn of(hub: &Hub, index: &SkillIndex) -> Self {
-        let embeddings = embeddings::coverage(hub, index);
-        Self { skills: index.search.count(), skipped: index.skipped, embeddings }
+        let embeddings = vectors::coverage(hub, index);
+        Self {
+            skills: index.search.count(),
+            skipped: index.skipped,
+            embeddings,
+            model: ModelStatus::check(hub.places),
+        }
     }
 
     pub fn render(&self) -> String {
@@ -49,10 +57,15 @@ impl IndexStatus {
                 write!(out, "; skipped {} (`skill-hub check` says why)", text::count(self.skipped, "file"));
         }
         match &self.embeddings {
-            Some(embeddings::Coverage { model, url, cached, needed }) => {
+            Some(Coverage { model, url: Some(url), cached, needed }) => {
                 out + &format!(".\nEmbeddings: {model} at {url}, {cached} of {needed} cached.")
             }
-            None => out + ". Search is by keywords; embeddings are off.",
+            Some(Coverage { model, cached, needed, .. }) if self.model.problem.is_none() => {
+                out + &format!(
+                    ".\nSearch by meaning: {model}, which has read {cached} of {needed} different skills."
+                )
+            }
+            _ => out + &format!(".\nSearch by meaning: {}.", self.model.render("skill-hub")),
         }
     }
 }
@@ -81,7 +94,7 @@ impl Hub<'_> {
     pub fn reindex(&self) -> Result<IndexStatus> {
         let index =
             SkillIndex::open(&self.cache_dir(), &self.libraries()?, Freshness::Rebuilt, self.observer)?;
-        embeddings::complete(self, &index)?;
+        vectors::complete(self, &index, Pace::Reindex)?;
         Ok(IndexStatus::of(self, &index))
     }
 }

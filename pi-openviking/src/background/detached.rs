@@ -3,7 +3,6 @@
 //! It runs in a process of its own, so that nobody waits for a model or a server. What it cannot finish stays due.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,7 +13,6 @@ use crate::history;
 use crate::memory::learn::{self, UnreadSession, read_ended_sessions};
 use crate::memory::replica::{Replica, ReplicaPart};
 use crate::openviking::client::{PROBE_DEADLINE, Server};
-use crate::openviking::managed_server::detach;
 use crate::session::{Leaf, SessionHeader};
 
 /// How often commands that change nothing have the server asked for news.
@@ -38,15 +36,11 @@ pub fn start_after_hook(env: &Env, session_id: &str, log: Option<&Path>, has_end
 }
 
 fn spawn<'a>(env: &Env, session_id: Option<&str>, arguments: impl Iterator<Item = &'a Path>) {
-    let Ok(program) = std::env::current_exe() else { return };
-    let mut command = Command::new(program);
-    command.arg("catch-up").args(session_id.map(|id| format!("--session-id={id}"))).args(arguments);
-    command.current_dir(&env.places.project).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    // The observation log belongs to the run that is ending.
-    for name in ["OV_OBSERVE", "OV_OBSERVE_FD"] {
-        command.env_remove(name);
-    }
-    let _ = detach(&mut command).spawn();
+    let _ = shared::process::start_self(&env.places.project, |command| {
+        command.arg("catch-up").args(session_id.map(|id| format!("--session-id={id}"))).args(arguments);
+        // The observation log belongs to the run that is ending.
+        command.env_remove("OV_OBSERVE").env_remove("OV_OBSERVE_FD")
+    });
 }
 
 /// Learns from the session that has `ended` and from the project's others that are due, and copies memories both ways.
@@ -78,6 +72,10 @@ pub fn after_hook(env: &Env, session_id: Option<&str>, log: Option<&Path>, has_e
         std::thread::sleep(LOG_DELAY);
     }
     history::prepare(env, None);
+    // A hook has no log when its session starts, by when the earlier ones have usually ended.
+    if log.is_none() {
+        crate::meaning::start_embedding(env, false);
+    }
     let may_learn = |file: &&Path| {
         SessionHeader::read_any(file).is_ok_and(|header| ModelChoice::for_agent(env, header.agent).is_on())
     };

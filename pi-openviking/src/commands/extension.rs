@@ -8,6 +8,7 @@ use anyhow::Result;
 use pi_openviking::background::{detached, recorder};
 use pi_openviking::config::Exclusion;
 use pi_openviking::context::takeover::{ModelWindow, PendingCompaction, SessionTakeover};
+use pi_openviking::meaning;
 use pi_openviking::openviking::managed_server::doctor;
 use pi_openviking::session::Leaf;
 use pi_openviking::{history, tools};
@@ -49,6 +50,12 @@ pub enum Command {
         #[arg(long)]
         after_hook: bool,
     },
+    /// Make the missing vectors of memories and of this repository's sessions, as a background process
+    #[command(hide = true)]
+    Embed {
+        #[arg(long)]
+        all_projects: bool,
+    },
 }
 
 impl Command {
@@ -58,6 +65,9 @@ impl Command {
             Self::Guard { tool } => {
                 let input = serde_json::from_str(&read_stdin()?).unwrap_or_default();
                 json!({ "objection": tools::guard::objection(&tool, &input) })
+            }
+            Self::Embed { all_projects } => {
+                json!(meaning::embed_in_background(&cx.env()?, all_projects, cx.ui)?)
             }
             Self::Takeover => takeover(cx)?,
             Self::CatchUp { session_id, ended, open, after_hook: true } => {
@@ -83,7 +93,10 @@ fn attend(cx: &Context, session_id: &str, file: Option<PathBuf>) -> Result<Optio
     let requests = lines.filter_map(|line| serde_json::from_str(&line).ok());
     let file = file.map(|file| cx.places.resolve(file));
     let (indexed, own) = (env.clone(), session_id.to_owned());
-    std::thread::spawn(move || history::prepare(&indexed, Some(&own)));
+    std::thread::spawn(move || {
+        history::prepare(&indexed, Some(&own));
+        meaning::start_embedding(&indexed, false);
+    });
     let ending = recorder::run(env, session_id, file, requests, |notice| {
         cx.ui.event(notice);
     });

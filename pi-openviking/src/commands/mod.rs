@@ -25,6 +25,7 @@ mod uninstall;
 mod verify;
 
 use anyhow::{Result, ensure};
+use embeddings::command::ModelCommand;
 use itertools::Itertools;
 use pi_openviking::config::Env;
 use pi_openviking::config::observation_log::ObservationLog;
@@ -90,7 +91,10 @@ enum Command {
     Hook(hook::Args),
     #[command(flatten)]
     Tools(tools::Command),
-    /// Index all stored memories and resources again, as a new embedding model needs
+    /// Install or remove the model with which search and recall find things by meaning
+    #[command(subcommand)]
+    Model(ModelCommand),
+    /// Make the model's vectors of all memories and sessions now, and have a server index its memories and resources again
     Reindex,
     #[command(subcommand)]
     Archive(archive::Command),
@@ -202,6 +206,7 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Mcp(args) => args.run(&cx),
         Command::Hook(args) => args.run(&cx),
         Command::Tools(command) => command.run(&cx),
+        Command::Model(command) => model(&cx, &command),
         Command::Reindex => reindex::run(&cx),
         Command::Purge(args) => args.run(&cx),
         Command::Verify(args) => args.run(&cx),
@@ -217,6 +222,15 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
     };
     cx.log.finish(false);
     answer
+}
+
+fn model(cx: &Context, command: &ModelCommand) -> Result<Answer> {
+    command.run(cx.places, cx.ui)?;
+    // Broken settings are for the next command to report, since the model is in place.
+    if let Ok(env) = cx.env() {
+        pi_openviking::meaning::start_embedding(&env, false);
+    }
+    Ok(Answer::Yes)
 }
 
 fn config(cx: &Context) -> Result<Answer> {

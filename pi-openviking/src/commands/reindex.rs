@@ -1,9 +1,13 @@
-//! The `reindex` command has the server index all memories and resources again.
+//! The `reindex` command makes the installed model's vectors, and has the server index all memories and resources again.
 
 use anyhow::Result;
+use embeddings::Pace;
 use pi_openviking::config::Env;
+use pi_openviking::meaning::{self, Embedded};
+use pi_openviking::memory;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use pi_openviking::openviking::reindex::{self, Reindexed};
+use serde_json::json;
 use shared::Observer;
 use shared::cli::Answer;
 use shared::text::count;
@@ -11,9 +15,25 @@ use shared::text::count;
 use super::Context;
 
 pub fn run(cx: &Context) -> Result<Answer> {
-    let reindexed = reindex(cx, &cx.env()?)?;
-    cx.ui.report(&reindexed, render)?;
-    Ok((reindexed.failed == 0).into())
+    let env = cx.env()?;
+    let embedded = meaning::embed_missing(&env, true, Pace::Reindex, cx.ui)?;
+    let on_server = match reindex(cx, &env) {
+        Err(error) if !env.has_server() && embedded.is_none() => {
+            let hint = "`pi-openviking model install` adds search by meaning; keywords need no `reindex`";
+            return Err(shared::Problem::describe(&error).hint(hint).into());
+        }
+        Err(_) if !env.has_server() => None,
+        reindexed => Some(reindexed?),
+    };
+    let mut report = json!(on_server.as_ref().unwrap_or(&Reindexed { files: 0, failed: 0 }));
+    report["embedded"] = json!(embedded);
+    let lines = embedded.iter().map(render_embedded).chain(on_server.iter().map(render));
+    cx.ui.report(&report, |_| lines.collect::<Vec<_>>().join("\n"))?;
+    Ok(on_server.is_none_or(|it| it.failed == 0).into())
+}
+
+fn render_embedded(Embedded { model, memories, sessions }: &Embedded) -> String {
+    format!("{model} has read {} and {}.", memory::count(*memories), count(*sessions, "session"))
 }
 
 /// Reindexes for `setup`. A failure is only a warning, since the setup itself has succeeded.

@@ -152,6 +152,7 @@ fn memory_rows(status: &MemoryStatus, places: &Places) -> Vec<(&'static str, Str
         ),
     ));
     rows.extend(status.flaws.iter().map(|flaw| ("", flaw.clone())));
+    rows.push(("By meaning", status.model.render("pi-openviking")));
 
     let LearningStatus { state, model, sessions_due, today, total, tokens_per_day, failure } =
         &status.learning;

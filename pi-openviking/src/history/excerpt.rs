@@ -88,7 +88,7 @@ impl<'q> Excerpter<'q> {
             }
             WordPiece::Token(Token::Cjk(run)) => {
                 for gram in analysis::pairs(run).chain(analysis::characters(run)) {
-                    found.extend(part_of(Term::literal(gram)).map(|part| (span(gram, gram), part)));
+                    found.extend(part_of(Term::cjk(gram)).map(|part| (span(gram, gram), part)));
                 }
             }
             WordPiece::Joined(left, right) => {

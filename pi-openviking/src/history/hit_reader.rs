@@ -13,7 +13,7 @@ use super::EntryAddress;
 use super::catalog::IndexedFile;
 use super::excerpt::{Excerpt, Excerpter};
 use super::index::HistoryIndex;
-use super::passages::{PassageKind, forgettable_parts};
+use super::passages::{Passage, PassageKind, forgettable_parts};
 use super::rank::Candidate;
 use super::searchable_text::{SearchableText, TextRole};
 use super::segment_writer::{self, PassageLocation};
@@ -63,6 +63,28 @@ pub fn read_line(
     let file = fs_err::File::open(&index.files[file].path)?;
     let line = lines::read_at(&file, location.offset, location.length.into())?;
     if xxh3_64(&line) as u32 == location.line_hash { Ok((location, line)) } else { Err(Damaged) }
+}
+
+/// A passage and its entry, in which the values of `.env` files are not masked yet.
+pub struct StoredPassage {
+    pub searchable: SearchableText,
+    pub passage: Passage,
+    entry_id: String,
+    time: Option<String>,
+}
+
+pub fn read_passage(
+    index: &HistoryIndex,
+    file: usize,
+    (segment, doc): (SegmentId, u32),
+) -> Result<StoredPassage, Damaged> {
+    let (location, line) = read_line(index, file, segment, doc)?;
+    let line = lines::decode(&line);
+    let entry = index.files[file].agent.entry(&line, location.number.into()).ok_or(Damaged)?;
+    let searchable = SearchableText::of(&entry, location.source()).ok_or(Damaged)?;
+    let passage = searchable.passages().nth(location.passage as usize).ok_or(Damaged)?;
+    let entry_id = entry.id.map_or_else(|| session::id_from_offset(location.offset), Into::into);
+    Ok(StoredPassage { searchable, passage, entry_id, time: entry.time.map(Into::into) })
 }
 
 /// Whether an entry may be shown, given its file, its id, and each part of its text that the passage is in.
@@ -171,23 +193,18 @@ impl<'a> HitReader<'a> {
     }
 
     /// `None` if it is not admitted.
-    fn passage(&self, file: usize, (segment, doc): (SegmentId, u32)) -> Result<Option<ReadPassage>, Damaged> {
-        let (location, line) = read_line(self.index, file, segment, doc)?;
-        let line = lines::decode(&line);
-        let entry = self.index.files[file].agent.entry(&line, location.number.into()).ok_or(Damaged)?;
-        let searchable = SearchableText::of(&entry, location.source()).ok_or(Damaged)?;
-        let passage = searchable.passages().nth(location.passage as usize).ok_or(Damaged)?;
-        let entry_id = entry.id.map_or_else(|| session::id_from_offset(location.offset), Into::into);
+    fn passage(&self, file: usize, doc: (SegmentId, u32)) -> Result<Option<ReadPassage>, Damaged> {
+        let StoredPassage { searchable, passage, entry_id, time } = read_passage(self.index, file, doc)?;
         let masked = |part| self.sessions[&file].1.mask_part(&searchable.text, part);
         let around = forgettable_parts(&searchable.text).skip_while(|part| part.end <= passage.bytes.start);
         let around: Vec<_> = around.take_while(|part| part.start < passage.bytes.end).map(masked).collect();
         let is_admitted = (self.admit)(file, &entry_id, &around)?;
-        let (kind, role, time) = (passage.kind, searchable.role, entry.time.map(Into::into));
+        let (kind, role) = (passage.kind, searchable.role);
         Ok(is_admitted.then(|| ReadPassage { text: masked(passage.bytes), kind, role, entry_id, time }))
     }
 }
 
-fn env_words(index: &HistoryIndex, file: usize) -> Result<EnvWords, Damaged> {
+pub fn env_words(index: &HistoryIndex, file: usize) -> Result<EnvWords, Damaged> {
     let IndexedFile { agent, path, info, .. } = &index.files[file];
     let info = info.as_ref().ok_or(Damaged)?;
     let mut words = EnvWords::of_folder(info.cwd.as_deref());

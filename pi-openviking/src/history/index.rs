@@ -21,7 +21,7 @@ use crate::config::Env;
 use crate::session::Agent;
 
 /// Raise it whenever what is indexed, or how it is stored, changes.
-const FORMAT: u32 = 12;
+const FORMAT: u32 = 13;
 /// A segment is built from at most about this many bytes, which bounds the memory of a thread.
 const MAX_BATCH: u64 = 64 << 20;
 const MIN_BATCH: u64 = 2 << 20;
@@ -60,10 +60,14 @@ pub fn erase(env: &Env) -> Result<()> {
     cache(env, false).erase(LOCK_TIMEOUT)
 }
 
+/// The files of which the index holds anything.
+pub(super) fn indexed_files(env: &Env) -> impl Iterator<Item = IndexedFile> {
+    SessionCatalog::load(&cache(env, false)).files.into_iter().filter(|file| !file.chunks.is_empty())
+}
+
 /// The sessions of which the index holds anything.
 pub fn session_ids(env: &Env) -> Vec<String> {
-    let files = SessionCatalog::load(&cache(env, false)).files.into_iter();
-    files.filter(|file| !file.chunks.is_empty()).filter_map(|file| Some(file.info?.id)).collect()
+    indexed_files(env).filter_map(|file| Some(file.info?.id)).collect()
 }
 
 /// The files of the sessions in `scope`, without indexing them.

@@ -1,4 +1,4 @@
-//! Search of the user's past sessions, with no server, model or key.
+//! Search of the user's past sessions, with no server or key.
 //!
 //! The index is a cache of term hashes and file offsets, with no text. What a hit shows is read from the agent's
 //! file, checked against the index, and masked again.
@@ -18,6 +18,7 @@ mod segment_writer;
 mod strong_match;
 mod surrounding_turns;
 mod typos;
+mod vectors;
 
 use shared::observer::Silent;
 
@@ -28,6 +29,7 @@ pub use self::scope::SearchScope;
 pub use self::search::{ExcerptSize, HistorySearch};
 pub use self::searchable_text::{SearchableText, TextRole};
 pub use self::surrounding_turns::{ShownEntry, SurroundingTurns};
+pub use self::vectors::embed_missing;
 use crate::config::{Env, Repository};
 
 /// The prefix of a hit's URI. No server has this folder.

@@ -155,9 +155,9 @@ fn parts(text: &str) -> Vec<QueryPart> {
             }
             WordPiece::Token(Token::Cjk(run)) => {
                 for pair in analysis::pairs(run) {
-                    let is_filler = pair.contains(|c| FILLER_CHARACTERS.contains(c));
+                    let is_filler = analysis::simplified(pair).contains(|c| FILLER_CHARACTERS.contains(c));
                     let kind = if is_filler { QueryPartKind::Filler } else { QueryPartKind::Pair };
-                    add(vec![Term::literal(pair)], kind, String::new(), pair.len());
+                    add(vec![Term::cjk(pair)], kind, String::new(), pair.len());
                 }
             }
             WordPiece::Joined(left, right) => {

@@ -15,6 +15,7 @@ use super::index::HistoryIndex;
 use super::passages::PassageKind;
 use super::query::HistoryQuery;
 use super::segment_writer::{self, PassageFlags};
+use super::vectors::NearPassages;
 
 const BM25: Bm25f = Bm25f { weights: [0.0, 0.0, 0.0, 1.0], b: [0.0, 0.0, 0.0, 0.4], k1: 1.0 };
 /// The share of a passage's score that goes to its neighbours at -2, -1, +1 and +2.
@@ -22,6 +23,8 @@ const NEIGHBOUR_SHARES: [f32; 4] = [0.35, 0.45, 0.45, 0.5];
 /// The share that a question passes to the next passage, which probably answers it.
 const ANSWER_SHARE: f32 = 0.8;
 const SESSION_SHARE: f32 = 0.3;
+/// A passage that is near in meaning scores its margin of cosine times this share of the query's total weight.
+const MEANING_SHARE: f32 = 0.5;
 /// Multiplies the score of a passage whose label, such as `TypeError`, is in the query.
 const LABEL_BOOST: f32 = 1.5;
 const QUESTION_PENALTY: f32 = 0.9;
@@ -144,6 +147,8 @@ pub struct PassageRanking<'a> {
     score_table: ScoreTable,
     /// For each file, in the order of the query parts.
     postings: Vec<Vec<TermPostings<'a>>>,
+    /// The score of each passage that is near the query in meaning, which counts as one more query part.
+    near: NearPassages,
     /// How many bounds [`Self::tighten_bounds`] has handled.
     tightened: usize,
     bounds: BinaryHeap<FileUpperBound>,
@@ -157,7 +162,12 @@ fn placed(index: &HistoryIndex, file: usize) -> impl Iterator<Item = PlacedChunk
 }
 
 impl<'a> PassageRanking<'a> {
-    pub fn new(index: &'a HistoryIndex, lists: &'a PostingLists, query: &'a HistoryQuery) -> Self {
+    pub fn new(
+        index: &'a HistoryIndex,
+        lists: &'a PostingLists,
+        query: &'a HistoryQuery,
+        mut near: NearPassages,
+    ) -> Self {
         let mut by_segment: HashMap<SegmentId, Vec<PlacedChunk>> = HashMap::new();
         let (mut passages, mut terms, mut earliest, mut latest) = (0, 0, u32::MAX, 0);
         for placed in (0..index.files.len()).flat_map(|file| placed(index, file)) {
@@ -178,7 +188,9 @@ impl<'a> PassageRanking<'a> {
             postings[list.placed.file].push(list);
         }
         let weights = query.parts.iter().zip(&doc_frequencies);
-        let weights = weights.map(|(part, &docs)| part.weight() * Bm25f::idf(docs, passages)).collect();
+        let weights = weights.map(|(part, &docs)| part.weight() * Bm25f::idf(docs, passages)).collect_vec();
+        let scale = MEANING_SHARE * weights.iter().sum::<f32>();
+        near.values_mut().flatten().for_each(|passage| passage.1 *= scale);
         let average = (terms as f32 / passages.max(1) as f32).max(1.0);
         let mut ranking = Self {
             index,
@@ -189,6 +201,7 @@ impl<'a> PassageRanking<'a> {
             passages,
             score_table: ScoreTable::new(average),
             postings,
+            near,
             tightened: 0,
             bounds: BinaryHeap::new(),
             ready: BinaryHeap::new(),
@@ -230,8 +243,12 @@ impl<'a> PassageRanking<'a> {
         Ok(())
     }
 
+    fn near_in(&self, file: usize) -> &[(usize, f32)] {
+        self.near.get(&file).map_or(&[], Vec::as_slice)
+    }
+
     fn upper_bound(&self, file: usize) -> f32 {
-        let (mut sum, mut label) = (0.0, 1.0);
+        let (mut sum, mut label) = (self.near_in(file).iter().map(|it| it.1).fold(0.0, f32::max), 1.0);
         for lists in self.postings[file].chunk_by(|left, right| left.part == right.part) {
             let frequency = lists.iter().map(|list| list.max_frequency).max().unwrap_or(0);
             sum += self.weights[lists[0].part] * self.score_table.of(frequency, 0);
@@ -287,23 +304,28 @@ impl<'a> PassageRanking<'a> {
                     }
                 }
             }
-            for (score, window, from_previous) in izip!(&mut scores, own.windows(5), &from_previous) {
-                let earlier = fast_max(window[0] * NEIGHBOUR_SHARES[3], window[1] * from_previous);
-                let later = fast_max(window[3] * NEIGHBOUR_SHARES[1], window[4] * NEIGHBOUR_SHARES[0]);
-                *score += fast_max(window[2], fast_max(earlier, later));
-            }
+            add_with_neighbours(&mut scores, &own, &from_previous);
             session += best * SESSION_SHARE;
             own.fill(0.0);
+        }
+        if let near @ [_, ..] = self.near_in(file) {
+            for &(at, score) in near {
+                own[at + 2] = score;
+            }
+            add_with_neighbours(&mut scores, &own, &from_previous);
         }
         if self.query.period != dates::ALWAYS || !self.mentioned.is_empty() {
             for (factor, key) in factors.iter_mut().zip(self.keys(file)?) {
                 *factor *= self.time_factor(segment_writer::seconds_of(key), segment_writer::seconds_of(key));
             }
         }
-        for (score, matched, factor, flag) in izip!(&mut scores, &matched, factors, flags) {
+        for (score, matched, near, factor, flag) in izip!(&mut scores, &matched, &own[2..], factors, flags) {
             // Indexing replaces branches here, which the CPU could not predict.
             let kind = [1.0, QUESTION_PENALTY][usize::from(flag.is_question())] * flag.kind().weight();
-            *score = (*score + session) * factor * kind * f32::from(u8::from(matched & required != 0));
+            *score = (*score + session)
+                * factor
+                * kind
+                * f32::from(u8::from(matched & required != 0) | u8::from(*near > 0.0));
         }
         Ok((scores, matched))
     }
@@ -354,6 +376,15 @@ impl<'a> PassageRanking<'a> {
             }
         }
         Ok(())
+    }
+}
+
+/// Adds to each passage the best of its `own` score for a query part and its shares of its neighbours'.
+fn add_with_neighbours(scores: &mut [f32], own: &[f32], from_previous: &[f32]) {
+    for (score, window, from_previous) in izip!(scores, own.windows(5), from_previous) {
+        let earlier = fast_max(window[0] * NEIGHBOUR_SHARES[3], window[1] * from_previous);
+        let later = fast_max(window[3] * NEIGHBOUR_SHARES[1], window[4] * NEIGHBOUR_SHARES[0]);
+        *score += fast_max(window[2], fast_max(earlier, later));
     }
 }
 

@@ -14,9 +14,10 @@ use super::query::{HistoryQuery, QueryPartKind, total_weight};
 use super::rank::{Candidate, PassageRanking, PostingLists};
 use super::scope::SearchScope;
 use super::strong_match::MatchThreshold;
-use super::{segment_writer, typos};
+use super::{segment_writer, typos, vectors};
 use crate::config::Env;
 use crate::mask::EnvWords;
+use crate::meaning::Meaning;
 
 /// Multiplies the score of an entry that has the query word for word. Checking reads its line, so only the
 /// first candidates are checked.
@@ -45,6 +46,8 @@ pub enum ExcerptSize {
 
 pub struct HistorySearch<'a> {
     pub query: &'a str,
+    /// The query's vector, with which what was said is also found in other words.
+    pub meaning: Option<&'a Meaning<'a>>,
     pub limit: usize,
     pub scope: SearchScope<'a>,
     pub index: OpenedIndex,
@@ -76,7 +79,11 @@ impl HistorySearch<'_> {
         query: &HistoryQuery,
     ) -> Result<Vec<HistoryHit>, Damaged> {
         let lists = PostingLists::read(index, query)?;
-        let ranking = PassageRanking::new(index, &lists, query);
+        // An identifier or a path is looked for as it is written.
+        let meaning = self.meaning.filter(|_| query.required == u64::MAX);
+        let near = meaning.map(|meaning| vectors::near_passages(index, meaning, self.scope.all_projects));
+        let near = near.transpose()?.unwrap_or_default();
+        let ranking = PassageRanking::new(index, &lists, query, near.clone());
         if !self.strong_only
             && let Some(query) = &typos::corrected(index, query, &ranking.doc_frequencies)?
         {
@@ -84,7 +91,7 @@ impl HistorySearch<'_> {
                 env,
                 index,
                 query,
-                PassageRanking::new(index, &PostingLists::read(index, query)?, query),
+                PassageRanking::new(index, &PostingLists::read(index, query)?, query, near),
             );
         }
         self.hits(env, index, query, ranking)
@@ -116,9 +123,6 @@ impl HistorySearch<'_> {
                 && (!self.for_model || edits()?.is_empty())
                 && around.iter().all(|text| (self.admit)(text)))
         };
-        // A hit that matched only a masked value would confirm a guess at that secret, or a near miss.
-        let may_be_guess =
-            |env_words: &EnvWords| query.is_corrected() || env_words.mask(self.query) != self.query;
         let mut reader = HitReader::new(index, Excerpter::new(query, &weights), &admit);
         let (mut hits, mut upcoming, mut rejected) = (Vec::new(), ranking.next()?, 0);
         while hits.len() < self.limit {
@@ -136,6 +140,10 @@ impl HistorySearch<'_> {
                 }
                 ExcerptSize::ByRank => (SHORT_CHARS, Vec::new()),
                 ExcerptSize::Chars(width) => (width, Vec::new()),
+            };
+            // A hit that matched only a masked value would confirm a guess at that secret, or a near miss.
+            let may_be_guess = |env_words: &EnvWords| {
+                candidate.own_parts != 0 && (query.is_corrected() || env_words.mask(self.query) != self.query)
             };
             match reader.hit(&candidate, (share * 1e4).round() / 1e4, width, &sequel, may_be_guess)? {
                 Some(hit) => hits.push(hit),

@@ -41,7 +41,8 @@ fn hash(term: Term) -> u32 {
 
 impl TextFingerprint {
     pub fn of(text: &str) -> Self {
-        let mut terms = analysis::terms(text);
+        // Fingerprints are stored, so Chinese is hashed as it is written, whatever a search folds together.
+        let mut terms = analysis::terms_with(text, |word| Term::word(&word), Term::literal);
         // The search analysis drops these words, but here they turn a statement into its opposite.
         let denies = |word: &str| ["not", "no", "never"].contains(&word) || word.ends_with("n't");
         terms.extend(text.to_lowercase().split_whitespace().any(denies).then(|| Term::label("not")));

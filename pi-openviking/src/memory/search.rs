@@ -5,9 +5,10 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::server::TextHit;
-use super::store::{MatchFilter, MemoryIndex};
+use super::store::{LEAST_FOR_SEARCH, MatchFilter, MemoryIndex};
 use super::{ForgottenList, Memory, ProjectMemory, id_in_uri};
 use crate::history::HistoryHit;
+use crate::meaning::Meaning;
 
 /// The memory that a hit on the server stands for, if this machine has it. Its own state then counts, since the
 /// server's text may be one that was edited, retired or forgotten since.
@@ -24,16 +25,33 @@ impl ProjectMemory<'_> {
             .collect())
     }
 
-    /// The current memories that share words with `query`, if one is given, and those among `server_hits`, best first.
-    pub fn search(&self, query: Option<&str>, server_hits: &[TextHit], limit: usize) -> Result<Vec<TextHit>> {
+    /// The current memories that share words or their `meaning` with `query`, if one is given, and those among `server_hits`, best first.
+    pub fn search(
+        &self,
+        query: Option<&str>,
+        meaning: Option<&Meaning>,
+        server_hits: &[TextHit],
+        limit: usize,
+    ) -> Result<Vec<TextHit>> {
         let forgotten = ForgottenList::load(self.env, &self.repository)?;
         let as_hit = |memory: Memory, score| {
             let is_shown = memory.is_current() && !forgotten.hides(&memory);
             is_shown.then(|| TextHit { uri: memory.uri(), score, text: self.masked(&memory.text) })
         };
         self.with_index(|index| {
-            let matches =
+            let mut matches =
                 index.matches(&self.masked(query.unwrap_or_default()), MatchFilter::Asked, limit)?;
+            let near = query.and(meaning).map(|meaning| index.nearest(meaning, LEAST_FOR_SEARCH, limit));
+            for near in near.transpose()?.into_iter().flatten() {
+                match matches.iter_mut().find(|it| it.memory.id == near.memory.id) {
+                    // Words and meaning are separate evidence, so each closes a part of the other's gap to 1.
+                    Some(both) => {
+                        both.score =
+                            ((both.score + near.score - both.score * near.score) * 1e4).round() / 1e4;
+                    }
+                    None => matches.push(near),
+                }
+            }
             let mut hits = matches.into_iter().filter_map(|it| as_hit(it.memory, it.score)).collect_vec();
             for hit in server_hits {
                 hits.extend(memory_of_hit(index, hit)?.map_or(Some(hit.clone()), |it| as_hit(it, hit.score)));

@@ -53,6 +53,7 @@ impl Purge<'_> {
         writer.merge(found.iter().map(Memory::purged).collect())?;
         drop(writer);
         store.erase_index()?;
+        crate::meaning::cache(&self.env.places).erase()?;
         // An interrupted purge may have left tombstones that the server lacks, so this runs even if none was found.
         let is_behind = !found.is_empty() || ReplicaPart::of(self.env, None).is_behind();
         let replica = self.replica()?;

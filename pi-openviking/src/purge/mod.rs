@@ -192,6 +192,7 @@ impl<'a> Purge<'a> {
             drop(Lock::acquire(&lock_path(env, session_id, "work")?, STEP_TIMEOUT)?);
         }
         history::erase(env)?;
+        crate::meaning::cache(&env.places).erase()?;
         let names = || {
             plan.sessions
                 .iter()

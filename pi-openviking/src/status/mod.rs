@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use embeddings::ModelStatus;
 use serde::Serialize;
 use shared::Problem;
 use shared::tool_table::CallerSession;
@@ -130,6 +131,7 @@ impl VikingStatus {
         (is_recorded || !self.has_server)
             && self.memory.learning.state != "failed"
             && self.agents.iter().all(|agent| agent.problems.is_empty())
+            && self.memory.model.problem.is_none()
             && self.memory.flaws.is_empty()
     }
 }
@@ -148,6 +150,7 @@ pub struct MemoryStatus {
     /// A message for each item of a memory file that cannot be read.
     pub flaws: Vec<String>,
     pub learning: LearningStatus,
+    pub model: ModelStatus,
     /// This machine has changes of memories that the server lacks.
     pub replica_behind: bool,
     pub replica_failure: Option<StoredFailure>,
@@ -188,6 +191,7 @@ impl MemoryStatus {
             folder: MemoryStore::new(env).dir,
             flaws,
             learning,
+            model: ModelStatus::check(&env.places),
             replica_behind: env.has_server() && part.is_behind(),
             replica_failure: part.state().failure,
         }

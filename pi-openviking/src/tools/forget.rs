@@ -86,7 +86,7 @@ impl Caller<'_> {
         let warn =
             |error: &anyhow::Error| self.observer.warn(&format!("the server was not searched: {error}"));
         let mut candidates =
-            project.search(Some(&query), &on_server.inspect_err(warn).unwrap_or_default(), COMPARED)?;
+            project.search(Some(&query), None, &on_server.inspect_err(warn).unwrap_or_default(), COMPARED)?;
         let named = candidates.iter().filter(|hit| typed_alike(&hit.text) == typed_alike(&query));
         let forgotten =
             named.map(|hit| Ok(self.forget_named(&hit.uri)?.forgotten)).collect::<Result<Vec<_>>>()?.concat();

@@ -13,6 +13,7 @@ use super::Caller;
 use crate::config::Env;
 use crate::history::dates::{self, Period};
 use crate::history::{self, ExcerptSize, HistoryHit, HistorySearch, IndexingBudget, SearchScope};
+use crate::meaning::Meaning;
 use crate::memory::ForgottenList;
 use crate::memory::search::{SearchResult, merge};
 use crate::memory::server::{ServerContact, ServerMemory, TextHit};
@@ -58,8 +59,10 @@ impl SearchRequest<'_> {
             asks_for_past || scope.map(|it| it.trim_end_matches('/')) == history::SCHEME.strip_suffix('/');
         let is_everywhere = scope.is_none_or(|it| it == "viking://");
         let is_isolated = env.isolates_sessions() && !asks_for_past;
+        let meaning = Meaning::of(env, &crate::mask::secrets(self.query), caller.observer);
+        let meaning = meaning.as_ref();
         let past = if (is_past_only || is_everywhere) && !is_isolated {
-            self.past_hits(caller)?
+            self.past_hits(caller, meaning)?
         } else {
             Vec::new()
         };
@@ -73,7 +76,7 @@ impl SearchRequest<'_> {
         let search = |server: ServerMemory| server.search(self.query, scope, self.limit);
         let on_server = if is_memory_only || (is_everywhere && !env.has_server()) {
             Ok(Vec::new())
-        } else if past.is_empty() && project.search(query, &[], 1)?.is_empty() {
+        } else if past.is_empty() && project.search(query, meaning, &[], 1)?.is_empty() {
             caller.server().and_then(search)
         } else {
             // There are hits to show already, so a server that is slow to report its health is given up on.
@@ -85,16 +88,17 @@ impl SearchRequest<'_> {
             Err(error) if is_everywhere => (Vec::new(), Some(Problem::describe(&error))),
             hits => (hits?, None),
         };
-        let memories = project.search(query, &on_server, self.limit)?;
+        let memories = project.search(query, meaning, &on_server, self.limit)?;
         Ok(MergedHits { results: merge(memories, past, self.limit), server_problem })
     }
 
     /// The caller's own session is left out.
-    fn past_hits(&self, caller: &Caller) -> Result<Vec<HistoryHit>> {
+    fn past_hits(&self, caller: &Caller, meaning: Option<&Meaning>) -> Result<Vec<HistoryHit>> {
         let Caller { env, session, .. } = caller;
         let forgotten = caller.is_model.then(|| ForgottenList::of_project(env)).transpose()?;
         let search = HistorySearch {
             query: self.query,
+            meaning,
             limit: self.limit,
             scope: SearchScope {
                 all_projects: self.all_projects,

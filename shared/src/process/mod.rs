@@ -1,5 +1,6 @@
-//! Child processes that have a deadline and never outlive us.
+//! Child processes. Unless one is detached, it has a deadline and never outlives us.
 
+mod detached;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod platform;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+pub use self::detached::{detach, lower_priority, start_self};
 use crate::{Problem, text};
 
 /// How much of the end of stderr is kept.

@@ -6,6 +6,8 @@ use rust_stemmers::{Algorithm, Stemmer};
 use unicode_normalization::UnicodeNormalization;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+pub use super::simplified::simplified;
+
 // Seeds that keep the kinds of term apart. XXH3 combines its seed with a short text before it mixes
 // them, so with seeds 0 and 1 the stem `usb` would be the spelling `use`.
 const SPELLING: u64 = 0x6a09_e667_f3bc_c908;
@@ -21,7 +23,12 @@ impl Term {
         (!is_stop_word(folded)).then(|| Self::literal(&stem(folded)))
     }
 
-    /// One or two CJK characters, or a stem.
+    /// The term of one or two CJK characters, which is the same in Traditional and Simplified Chinese.
+    pub fn cjk(characters: &str) -> Self {
+        Self::literal(&simplified(characters))
+    }
+
+    /// The term of a text exactly as it is, such as a stem.
     pub fn literal(text: &str) -> Self {
         Self(xxh3_64_with_seed(text.as_bytes(), 0))
     }
@@ -121,16 +128,20 @@ pub fn pairs(run: &str) -> impl Iterator<Item = &str> {
 
 /// The terms of `text`, in order.
 pub fn terms(text: &str) -> Vec<Term> {
-    terms_with(text, |word| Term::word(&word))
+    terms_with(text, |word| Term::word(&word), Term::cjk)
 }
 
-/// As [`terms`], for a caller that caches the term of each folded word.
-pub fn terms_with(text: &str, mut term: impl FnMut(String) -> Option<Term>) -> Vec<Term> {
+/// As [`terms`], for a caller that has its own term for each folded word and each pair of CJK characters.
+pub fn terms_with(
+    text: &str,
+    mut term: impl FnMut(String) -> Option<Term>,
+    pair: fn(&str) -> Term,
+) -> Vec<Term> {
     let mut terms = Vec::new();
     for token in tokens(text) {
         match token {
             Token::Word(word) => terms.extend(term(fold(word))),
-            Token::Cjk(run) => terms.extend(pairs(run).map(Term::literal)),
+            Token::Cjk(run) => terms.extend(pairs(run).map(pair)),
         }
     }
     terms
@@ -171,6 +182,7 @@ mod tests {
     #[test]
     fn forms_of_a_word_are_one_term() {
         assert_eq!(terms("The Résumés, extracted ＰＤＦ"), terms("resume extracting pdf"));
+        assert_eq!(terms("資料庫連線 後臺"), terms("资料库连线 后台"));
         assert_ne!(terms("c++"), terms("c"));
     }
 

@@ -29,6 +29,7 @@ pub struct SegmentBuilder {
     frequencies: Vec<[u8; FIELDS]>,
     touched: Vec<u32>,
     contents: SegmentContents,
+    doc_values: Vec<u8>,
     size: usize,
 }
 
@@ -85,10 +86,10 @@ impl SegmentBuilder {
                     }
                 }
                 Token::Cjk(run) => {
-                    length += self.add_literals(analysis::pairs(run), field);
+                    length += self.add_cjk(analysis::pairs(run), field);
                     // Single characters are indexed too, so that a one-character query finds a longer run.
                     if field != BODY && run.chars().nth(1).is_some() {
-                        self.add_literals(analysis::characters(run), field);
+                        self.add_cjk(analysis::characters(run), field);
                     }
                 }
             }
@@ -96,9 +97,9 @@ impl SegmentBuilder {
         length.try_into().unwrap_or(u16::MAX)
     }
 
-    fn add_literals<'a>(&mut self, literals: impl Iterator<Item = &'a str>, field: usize) -> usize {
+    fn add_cjk<'a>(&mut self, literals: impl Iterator<Item = &'a str>, field: usize) -> usize {
         literals.fold(0, |added, literal| {
-            let list = self.token_list(literal, || Some(Term::literal(literal)));
+            let list = self.token_list(literal, || Some(Term::cjk(literal)));
             self.count(list, field);
             added + 1
         })
@@ -144,6 +145,11 @@ impl SegmentBuilder {
         }
     }
 
+    /// Stores a value that [`super::SearchIndex::doc_values`] reads. Give one for each document, or none at all.
+    pub fn add_doc_value(&mut self, value: impl bytemuck::Pod) {
+        self.doc_values.extend(bytemuck::bytes_of(&value));
+    }
+
     /// The segment's file, to be opened with the same `tag`.
     pub fn finish(mut self, tag: u64) -> Vec<u8> {
         self.lists.sort_unstable_by_key(|list| list.term);
@@ -153,6 +159,6 @@ impl SegmentBuilder {
             self.contents.postings.extend(list.bytes);
             self.contents.end_term(list.term);
         }
-        self.contents.pack(tag, &[])
+        self.contents.pack(tag, &self.doc_values)
     }
 }

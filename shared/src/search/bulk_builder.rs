@@ -51,11 +51,11 @@ impl BulkBuilder {
             }
             WordPiece::Token(Token::Cjk(run)) => {
                 for pair in analysis::pairs(run) {
-                    self.count(Term::literal(pair), field);
+                    self.count(Term::cjk(pair), field);
                     length += 1;
                 }
                 for character in analysis::characters(run).filter(|character| character.len() < run.len()) {
-                    self.count(Term::literal(character), field);
+                    self.count(Term::cjk(character), field);
                 }
             }
             WordPiece::Joined(left, right) => self.count(Term::joined(left, right), field),

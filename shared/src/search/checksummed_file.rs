@@ -108,9 +108,28 @@ impl ChecksummedFile {
             return Err(Damaged);
         }
         let mut out = bytemuck::zeroed_vec(items.len());
-        let start = self.byte_range(section).start + items.start * size_of::<T>();
-        self.read_at(start, bytemuck::cast_slice_mut(&mut out))?;
-        Ok(out)
+        self.read_into(section, items.start, &mut out).map(|()| out)
+    }
+
+    /// Fills `out` with the items from `first` on, for a caller that uses one buffer again and again.
+    pub fn read_into<T: bytemuck::Pod>(
+        &self,
+        section: usize,
+        first: usize,
+        out: &mut [T],
+    ) -> Result<(), Damaged> {
+        if first + out.len() > self.count::<T>(section) {
+            return Err(Damaged);
+        }
+        self.read_at(self.byte_range(section).start + first * size_of::<T>(), bytemuck::cast_slice_mut(out))
+    }
+
+    /// Reads every block of the file.
+    pub fn verify(&self) -> Result<(), Damaged> {
+        let (end, mut buffer) = (self.ends.into_iter().max().unwrap_or(0) as usize, vec![0; 16 * PAYLOAD]);
+        (0..end)
+            .step_by(buffer.len())
+            .try_for_each(|start| self.read_at(start, &mut buffer[..(end - start).min(16 * PAYLOAD)]))
     }
 
     fn read_at(&self, start: usize, mut out: &mut [u8]) -> Result<(), Damaged> {

@@ -81,6 +81,14 @@ impl SearchIndex {
         Ok(postings)
     }
 
+    /// The value that was stored for each document number.
+    pub fn doc_values<T: bytemuck::Pod>(&self) -> Result<Vec<T>, Damaged> {
+        let ends = self.first_docs.iter().skip(1).map(|&first| first as usize).chain([self.rows.len()]);
+        let counts = self.first_docs.iter().zip(ends).map(|(&first, end)| end - first as usize);
+        let values = self.segments.iter().zip(counts).map(|(segment, count)| segment.doc_values(0..count));
+        Ok(values.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
     /// The record that a document was added with.
     pub fn record(&self, doc: u32) -> Result<Vec<u8>, Damaged> {
         let segment = self.first_docs.partition_point(|&first| first <= doc) - 1;

@@ -15,6 +15,7 @@ mod merge_policy;
 mod rank;
 mod segment;
 mod segment_cache;
+mod simplified;
 pub mod spelling;
 
 pub use analysis::Term;

@@ -183,7 +183,7 @@ impl Segment {
         self.file.read(ROWS, docs)
     }
 
-    /// The value for each of `docs` that [`super::BulkBuilder::finish`] was given.
+    /// The value for each of `docs` that its builder was given.
     pub fn doc_values<T: Pod>(&self, docs: Range<usize>) -> Result<Vec<T>, Damaged> {
         self.file.read(DOC_VALUES, docs)
     }

@@ -66,6 +66,10 @@ impl LibraryCommand {
             Self::Remove { names } => hub.remove_libraries(names),
         }?;
         ui.report(&report, Libraries::render)?;
+        if matches!(self, Self::Add { .. } | Self::Update { .. }) {
+            // If this fails, the next search starts it or says why it cannot.
+            let _ = hub.start_embedding();
+        }
         Ok(report.libraries.iter().all(|row| row.error.is_none()).into())
     }
 }

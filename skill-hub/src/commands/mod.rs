@@ -13,6 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use embeddings::command::ModelCommand;
 use shared::Places;
 use shared::cli::{Answer, CommonCommand, Extension, Global, ToolCommand, Ui};
 use skill_hub::project::find_project;
@@ -56,6 +57,9 @@ enum Command {
     /// Add, list, show, update and remove libraries
     #[command(subcommand)]
     Library(library::LibraryCommand),
+    /// Install or remove the model with which search finds skills by meaning
+    #[command(subcommand)]
+    Model(ModelCommand),
     /// Check a library for skills that Pi would drop or that break the specification, clashing names and weak descriptions, and look inside each skill
     Check {
         /// [default: the libraries in use]
@@ -81,13 +85,16 @@ enum Command {
     Tool(ToolCommand),
     #[command(subcommand, hide = true)]
     InPi(in_pi::InPi),
+    /// Make the missing vectors, as a background process
+    #[command(hide = true)]
+    Embed,
 }
 
 impl Cli {
     pub fn run(self, places: &Places, ui: &Ui) -> Result<Answer> {
         // An agent reads skills where it runs, and -C names the project that new skills are for.
         let is_project_given = match self.command {
-            Command::Mcp | Command::Tool(_) | Command::InPi(_) | Command::Common(_) => true,
+            Command::Mcp | Command::Tool(_) | Command::InPi(_) | Command::Common(_) | Command::Embed => true,
             Command::Add(_) | Command::Setup(_) => self.global.directory.is_some(),
             _ => false,
         };
@@ -114,6 +121,12 @@ impl Cli {
                 ui.report(&hub.stats()?, skill_hub::usage::UsageStats::render)?;
             }
             Command::Setup(command) => command.run(hub()?, ui)?,
+            Command::Model(command) => {
+                command.run(places, ui)?;
+                // If this fails, the next search starts it or says why it cannot.
+                let _ = hub().and_then(|hub| hub.start_embedding());
+            }
+            Command::Embed => hub()?.embed_in_background()?,
             Command::Status => ui.report(&hub()?.status()?, |status| status.render(places))?,
             Command::Reindex => ui.report(&hub()?.reindex()?, skill_hub::status::IndexStatus::render)?,
             Command::Mcp => shared_mcp::serve("skill-hub", tool::table(&self.libraries), &[], places)?,

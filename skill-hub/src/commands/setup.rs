@@ -61,6 +61,12 @@ impl SetupArgs {
         let hub = hub.for_new_skills(&Target::default());
         let description = (!self.description.is_empty()).then(|| self.description.join(" "));
         let setup = hub.setup(FlagAnswers { description, all: self.all, skip: self.skip }, dialogue)?;
-        ui.report(&setup, |setup| setup.render(hub.places, "`skill-hub setup`"))
+        ui.report(&setup, |setup| setup.render(hub.places, "`skill-hub setup`"))?;
+        if !self.all && !self.skip && hub.settings.embeddings.is_none() {
+            embeddings::command::offer(hub.places, ui);
+            // If this fails, the next search starts it or says why it cannot.
+            let _ = hub.start_embedding();
+        }
+        Ok(())
     }
 }

@@ -19,7 +19,7 @@ use super::{change_check, file_status, skill_record};
 use crate::library::Library;
 
 /// Raise it whenever the same library would be indexed differently.
-const FORMAT: u32 = 8;
+const FORMAT: u32 = 9;
 // The sections of the catalog. A search of an unchanged library never reads the tree.
 const SUMMARY: usize = 0;
 const TREE: usize = 1;

@@ -1,5 +1,7 @@
 //! Splits a Chinese query into words, each of which a skill may match in Chinese or in English.
 
+use itertools::Itertools;
+use shared::search::analysis::Token;
 use shared::search::{Concept, Term, analysis};
 
 use super::concept::{phrase, single_term, weighted_phrases};
@@ -21,7 +23,7 @@ pub fn concepts(run: &str) -> Vec<Concept> {
     // The offsets of characters that the glossary does not know.
     let mut unknown = Vec::new();
     for (word, english) in split_words(run) {
-        let pairs = || analysis::pairs(word).map(Term::literal).collect();
+        let pairs = || analysis::pairs(word).map(Term::cjk).collect();
         let is_single = word.chars().count() == 1;
         match english.as_deref() {
             None => unknown.push(at),
@@ -36,10 +38,28 @@ pub fn concepts(run: &str) -> Vec<Concept> {
     }
     for ((start, _), pair) in run.char_indices().zip(analysis::pairs(run)) {
         if unknown.iter().any(|at| (start..start + pair.len()).contains(at)) {
-            concepts.push(single_term(Term::literal(pair), 1.0));
+            concepts.push(single_term(Term::cjk(pair), 1.0));
         }
     }
     concepts
+}
+
+/// `text` with the first English of each Chinese word, and without the Chinese that the glossary lacks.
+pub fn in_english(text: &str) -> String {
+    let text = analysis::simplified(text);
+    let (mut english, mut rest) = (String::new(), &*text);
+    for token in analysis::tokens(&text) {
+        // Japanese and Korean stay as they are, so that they are seen not to be English.
+        let Token::Cjk(run) = token else { continue };
+        if run.chars().all(|c| matches!(c, '\u{3400}'..='\u{9fff}'))
+            && let Some((before, after)) = rest.split_once(run)
+        {
+            let words = split_words(run).into_iter().filter_map(|word| word.1?.first().copied()).join(" ");
+            english.extend([before, " ", &words, " "]);
+            rest = after;
+        }
+    }
+    english + rest
 }
 
 /// Splits `run` into the fewest glossary words, with single characters where the glossary has none.
@@ -75,6 +95,13 @@ mod tests {
     fn a_request_is_cut_into_whole_words() {
         let words: Vec<&str> = split_words("帮我给视频加字幕饕餮").into_iter().map(|word| word.0).collect();
         assert!(words.contains(&"视频") && words.ends_with(&["饕", "餮"]), "{words:?}");
-        assert_eq!(concepts("饕餮"), [single_term(Term::literal("饕餮"), 1.0)]);
+        assert_eq!(concepts("饕餮"), [single_term(Term::cjk("饕餮"), 1.0)]);
+    }
+
+    #[test]
+    fn chinese_of_either_script_is_glossed_and_the_rest_kept() {
+        assert_eq!(in_english("ffmpeg 視頻饕餮, x"), in_english("ffmpeg 视频, x"));
+        assert!(in_english("ffmpeg 视频, x").split_whitespace().eq(["ffmpeg", "video", ",", "x"]));
+        assert_eq!(in_english("ビデオ"), "ビデオ");
     }
 }

@@ -6,6 +6,7 @@ mod embedding_blend;
 mod lexicon;
 mod query;
 mod rank;
+mod relevance;
 mod suggest;
 mod topics;
 mod typos;
@@ -18,10 +19,13 @@ use serde::Serialize;
 use shared::search::Damaged;
 use shared::{Places, Problem, text};
 
+pub(crate) use self::chinese::in_english;
 use self::rank::SkillRanking;
+use self::relevance::Relevance;
 use crate::index::{SkillIndex, Variant};
 use crate::project::Installations;
-use crate::{Hub, embeddings, usage};
+use crate::vectors::{self, Similarities};
+use crate::{Hub, usage};
 
 /// Text past this many characters is not searched for.
 const QUERY_LIMIT: usize = 8000;
@@ -30,9 +34,12 @@ const DESCRIPTION_SHOWN: usize = 200;
 /// fill the results.
 const SAME_NAME_DECAY: f32 = 0.6;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Results {
     pub results: Vec<SkillHit>,
+    /// No skill fits well, and `results` are only the closest.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub weak: bool,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -48,7 +55,7 @@ pub struct SkillHit {
 }
 
 impl Hub<'_> {
-    /// The `limit` best skills for `query`. A `patient` caller waits for every skill to be embedded.
+    /// The `limit` best skills for `query`. A `patient` caller waits for an endpoint to embed every skill.
     pub fn search(&self, query: &str, limit: usize, patient: bool) -> Result<Results> {
         let hint = "say what the skill should do, such as `pdf extract`";
         ensure!(!query.trim().is_empty(), Problem::new("usage", "the query is empty").hint(hint));
@@ -64,19 +71,16 @@ impl Hub<'_> {
             if index.search.count() == 0 {
                 self.observer
                     .warn(&format!("there is no SKILL.md with a description in {}", index.describe(self)));
-                return Ok(Results { results: Vec::new() });
+                return Ok(Results::default());
             }
             let mut ranking = rank::rank(index, query)?;
-            let settings = self.settings.embeddings.as_ref();
-            if let Some(settings) = settings.filter(|settings| settings.weight != Some(0.0)) {
-                match embeddings::similarities(self, settings, index, query, patient) {
-                    Ok(cosines) => embedding_blend::blend(&mut ranking, index, &cosines, settings.weight),
-                    Err(error) if error.is::<Damaged>() => return Err(error),
-                    Err(error) => {
-                        let why = Problem::describe(&error).with_hint();
-                        self.observer.warn(&format!("searched by keywords alone: {why}"));
-                    }
-                }
+            let weight = self.settings.embeddings.as_ref().and_then(|settings| settings.weight);
+            let similar = if weight == Some(0.0) { None } else { self.similarities(index, query, patient)? };
+            let relevance = relevance::judge(index, query, &ranking, similar.as_ref())?;
+            if relevance == Relevance::Unrelated {
+                return Ok(Results::default());
+            } else if let Some(similar) = &similar {
+                embedding_blend::blend(&mut ranking, index, similar, weight);
             }
             let mut results = Vec::new();
             for (doc, score) in diverse_top_k(index, &ranking, limit)? {
@@ -84,7 +88,17 @@ impl Hub<'_> {
             }
             results.sort_by(|a, b| b.score.total_cmp(&a.score));
             results.truncate(limit);
-            Ok(Results { results })
+            Ok(Results { weak: relevance == Relevance::Weak && !results.is_empty(), results })
+        })
+    }
+
+    /// As [`vectors::similarities`]. A model or an endpoint that fails costs only a warning.
+    fn similarities(&self, index: &SkillIndex, query: &str, patient: bool) -> Result<Option<Similarities>> {
+        vectors::similarities(self, index, query, patient).or_else(|error| {
+            ensure!(!error.is::<Damaged>(), Damaged);
+            let why = Problem::describe(&error).with_hint();
+            self.observer.warn(&format!("searched by keywords alone: {why}"));
+            Ok(None)
         })
     }
 
@@ -142,7 +156,7 @@ type Style = fn(String) -> String;
 impl Results {
     /// Each hit as three lines. `title` and `aside` style the first and the last.
     pub fn render(&self, places: &Places, title: Style, aside: Style) -> String {
-        let mut out = String::new();
+        let mut out = String::from(if self.weak { "No skill fits well. The closest:\n" } else { "" });
         for hit in &self.results {
             let installed = if hit.installed { " [installed]" } else { "" };
             let id = title(text::one_line(&hit.id, 120));

@@ -15,8 +15,6 @@ const SHORT_QUERY: usize = 12;
 const LONG_QUERY: usize = 36;
 /// A word that occurs n times has its weight multiplied by 1 + REPEAT × ln n.
 const REPEAT: f32 = 0.8;
-/// The weight of a number in a long text, where most numbers are data and not the subject.
-const NUMBER_IN_TEXT: f32 = 0.3;
 /// The weight of two neighbouring words written as one, as `powerpoint` for `power point`.
 const JOINED: f32 = 0.8;
 /// The weights of the technical terms for an everyday word, and for an everyday phrase.
@@ -47,8 +45,9 @@ pub struct SkillQuery {
 
 impl SkillQuery {
     pub fn parse(index: &SearchIndex, text: &str) -> Result<Self> {
-        let (mut words, mut runs) = (Vec::new(), Vec::new());
-        for token in analysis::tokens(text) {
+        // The word lists are in Simplified Chinese.
+        let (text, mut words, mut runs) = (analysis::simplified(text), Vec::new(), Vec::new());
+        for token in analysis::tokens(&text) {
             match token {
                 Token::Word(word) => words.push(analysis::fold(word)),
                 Token::Cjk(run) => runs.push(run),
@@ -70,7 +69,7 @@ impl SkillQuery {
         let bigrams = || runs.iter().flat_map(|run| analysis::pairs(run));
         let cues = words.iter().map(String::as_str).chain(bigrams());
         concepts.extend(topic_concepts(cues, topic * (1.0 - length)));
-        let pairs = bigrams().map(Term::literal).sorted_unstable().dedup().collect();
+        let pairs = bigrams().map(Term::cjk).sorted_unstable().dedup().collect();
         Ok(Self { concepts, length, sentence: if runs.is_empty() { prose } else { 1.0 }, pairs })
     }
 }
@@ -82,8 +81,7 @@ fn english_concepts(index: &SearchIndex, words: &[String], is_short: bool) -> Re
     let mut abbreviated: Vec<(Alternative, usize)> = Vec::new();
     for (at, word) in words.iter().enumerate() {
         let Some(term) = Term::word(word) else { continue };
-        let is_data = !is_short && word.bytes().all(|b| b.is_ascii_digit());
-        let mut concept = single_term(term, if is_data { NUMBER_IN_TEXT } else { 1.0 });
+        let mut concept = single_term(term, 1.0);
         if is_short {
             let neighbours = &words[at.saturating_sub(1)..words.len().min(at + 2)];
             for joined in neighbours.windows(2).map(<[String]>::concat) {

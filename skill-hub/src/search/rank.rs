@@ -5,7 +5,7 @@
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use shared::search::analysis::Token;
-use shared::search::{BODY, Bm25f, Scores, Term, analysis};
+use shared::search::{Bm25f, Scores, Term, analysis};
 
 use super::concept::single_term;
 use super::query::SkillQuery;
@@ -31,12 +31,8 @@ pub struct SkillRanking<'a> {
 pub fn rank<'a>(index: &'a SkillIndex, text: &str) -> Result<SkillRanking<'a>> {
     let search = &index.search;
     let query = SkillQuery::parse(search, text)?;
-    // A long body matches more of a long query by chance, so the body's `b` rises towards 1 with the query's
-    // length.
-    let mut function = MAIN;
-    function.b[BODY] += (1.0 - MAIN.b[BODY]) * query.length;
     let head_idf_share = if query.pairs.is_empty() { HEAD_IDF_SHARE * (1.0 - query.length) } else { 0.0 };
-    let mut scores = Scores::new(search, function, head_idf_share, &query.concepts)?;
+    let mut scores = Scores::new(search, MAIN, head_idf_share, &query.concepts)?;
     if query.length > 0.0 {
         let mentions = Scores::new(search, MENTIONS, 0.0, &query.concepts)?;
         for (score, mentions) in scores.values.iter_mut().zip(mentions.values) {
@@ -98,7 +94,11 @@ impl<'a> Reranker<'a> {
     }
 
     fn terms(&mut self, text: &str) -> Vec<Term> {
-        analysis::terms_with(text, |word| *self.stems.entry(word).or_insert_with_key(|word| Term::word(word)))
+        analysis::terms_with(
+            text,
+            |word| *self.stems.entry(word).or_insert_with_key(|word| Term::word(word)),
+            Term::cjk,
+        )
     }
 
     fn bonus(&mut self, name: &str, description: &str) -> f32 {
@@ -106,10 +106,6 @@ impl<'a> Reranker<'a> {
         let exact_words: HashSet<&String> =
             spellings(name).chain(spellings(description)).filter_map(|word| self.typed.get(&word)).collect();
         let as_typed = exact_words.len() as f32 / self.typed.len().max(1).pow(2) as f32;
-        // One word asks for the skill of that subject, rather than one that merely involves it.
-        let name_words = || spellings(name).filter(|word| !analysis::is_stop_word(word));
-        let is_subject = self.words.len() == 1 && name_words().any(|word| self.typed.contains(&word));
-        let as_subject = if is_subject { 1.0 / name_words().count() as f32 } else { 0.0 };
         let (name, description) = (self.terms(name), self.terms(description));
         let coverage = |terms: &[Term]| {
             terms.iter().filter_map(|term| self.term_weights.get(term)).sum::<f32>()
@@ -125,7 +121,6 @@ impl<'a> Reranker<'a> {
             + (length + 0.8 * sentence * (1.0 - length)) * coverage(&description)
             + 0.1 * in_order
             + 0.3 * as_typed
-            + 2.0 * as_subject
             + 0.5 * is_named
     }
 }

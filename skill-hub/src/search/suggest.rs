@@ -1,10 +1,9 @@
 //! Suggests skills for a prompt that was not a search, and only when the evidence is strong.
 
 use anyhow::Result;
-use shared::search::Bm25f;
 use shared::text;
 
-use super::{QUERY_LIMIT, Results, diverse_top_k, rank};
+use super::{QUERY_LIMIT, Results, diverse_top_k, rank, relevance};
 use crate::Hub;
 use crate::project::Installations;
 
@@ -25,11 +24,7 @@ impl Hub<'_> {
             let ranking = rank::rank(index, text::head(prompt, QUERY_LIMIT))?;
             let best = diverse_top_k(index, &ranking, 10)?;
             let score_at = |rank: usize| best.get(rank).map_or(0.0, |hit| hit.1);
-            // A longer prompt matches more by chance, so it has to match more, though not in proportion.
-            let max_idf = Bm25f::idf(index.search.count().min(1), index.search.count());
-            // The minimum is computed from IDFs, so that it means the same in a library of any size.
-            let minimum = (ranking.scores.upper_bound * max_idf * max_idf).cbrt();
-            let threshold = minimum.max(NEARLY_AS_GOOD * score_at(0));
+            let threshold = relevance::strong_score(index, &ranking).max(NEARLY_AS_GOOD * score_at(0));
             let mut results: Vec<super::SkillHit> = Vec::new();
             let stands_out = score_at(0) >= MIN_LEAD * score_at(9);
             let strong = best.iter().filter(|hit| stands_out && hit.1 >= threshold);
@@ -41,7 +36,7 @@ impl Hub<'_> {
                     results.push(hit);
                 }
             }
-            Ok(Results { results })
+            Ok(Results { results, weak: false })
         })
     }
 

@@ -1,23 +1,27 @@
 /**
  * Evidence recall of `search --local` on LoCoMo. See docs/benchmarks/quality.md.
  *
- *   node tests/bench/quality/locomo.ts CONVERSATIONS.jsonl.gz
+ *   node tests/bench/quality/locomo.ts CONVERSATIONS.jsonl.gz [--by-meaning MODEL]
  *
  * A line of the file is `{id, sessions: [{date, turns: [{id, speaker, text}]}], questions: [{question, evidence}]}`.
  */
 import { mkdirSync, readFileSync } from "node:fs";
+import { parseArgs } from "node:util";
 import { gunzipSync } from "node:zlib";
+import { BY_MEANING, installChosenModel } from "../../harness/embedding-model.ts";
 import { freePort } from "../../harness/ports.ts";
 import { Sandbox } from "../../harness/sandbox.ts";
 import { parseLines, SessionFile, TOOL } from "../../pi-openviking/viking.ts";
 
 process.env.PROFILE ??= "release";
-const conversations = parseLines(gunzipSync(readFileSync(process.argv[2])).toString());
+const { values, positionals } = parseArgs({ allowPositionals: true, options: BY_MEANING });
+const conversations = parseLines(gunzipSync(readFileSync(positionals[0])).toString());
 const box = new Sandbox();
 // Nothing listens there, so recall falls back on the sessions.
 box.env.OPENVIKING_URL = `http://127.0.0.1:${await freePort()}`;
 const percent = (values) => Number(((100 * values.reduce((sum, value) => sum + value, 0)) / values.length).toFixed(1));
 const rows = [];
+const hasModel = installChosenModel(box, values);
 
 for (const [number, { id, sessions, questions }] of conversations.entries()) {
   const cwd = box.path(`conversation-${number}`);
@@ -33,6 +37,7 @@ for (const [number, { id, sessions, questions }] of conversations.entries()) {
       turnOf.set(file.add({ timestamp, message: { role, content } }), turn.id);
     }
   }
+  if (hasModel) await box.run(TOOL, ["reindex"]);
   const recalls = async (prompt) => (await box.json(TOOL, ["recall", "--", prompt], { cwd })).json.block;
   const row = { id, tuned: number % 2 === 0, found: [], recalled: [], stray: [] };
   for (const { question, evidence } of questions) {

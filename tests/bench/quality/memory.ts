@@ -1,12 +1,13 @@
 /**
  * What pi-openviking gives a new session, after a project's history. See memory/README.md.
  *
- *   node tests/bench/quality/memory.ts remembered [--unrelated-last] [--histories FILE] [--verbose] [--keep]
- *   node tests/bench/quality/memory.ts learned --model URL [--histories FILE] [--verbose] [--keep]
+ *   node tests/bench/quality/memory.ts remembered [--unrelated-last] [--histories FILE] [--by-meaning MODEL] [--verbose] [--keep]
+ *   node tests/bench/quality/memory.ts learned --model URL [--histories FILE] [--by-meaning MODEL] [--verbose] [--keep]
  */
 import { mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
+import { BY_MEANING, installChosenModel } from "../../harness/embedding-model.ts";
 import { Sandbox } from "../../harness/sandbox.ts";
 import { parseLines, TOOL } from "../../pi-openviking/viking.ts";
 import { writeSessions } from "./history.ts";
@@ -16,6 +17,7 @@ const data = (name) => join(import.meta.dirname, "memory", name);
 const { values: options, positionals } = parseArgs({
   allowPositionals: true,
   options: {
+    ...BY_MEANING,
     histories: { type: "string", default: data("histories.jsonl") },
     model: { type: "string" },
     "unrelated-last": { type: "boolean" },
@@ -89,6 +91,7 @@ async function measure(history) {
     writeSessions(box, history);
     const unrelatedIds = await remember(box, learning ? [] : history.facts);
     const { usage } = learning ? await run(box, ["learn", "--all", "--yes"], { timeout: 0 }) : {};
+    if (installChosenModel(box, options)) await run(box, ["reindex"]);
     const probes = [];
     for (const probe of history.probes) probes.push(await score(box, probe));
     const { memories } = await run(box, ["memory", "list", "--all-projects"]);

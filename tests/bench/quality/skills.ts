@@ -1,39 +1,42 @@
 /**
  * How well skill-hub ranks and suggests, on any library and query files.
  *
- *   node tests/bench/quality/skills.ts LIBRARY QUERIES.jsonl... [--config FILE] [--cache DIR]
+ *   node tests/bench/quality/skills.ts LIBRARY QUERIES.jsonl... [--by-meaning MODEL | --config FILE] [--cache DIR]
  *
  * A query is `{"set", "query", "relevant": [names]}`; an empty `relevant` is a prompt that needs no skill.
- * `--config` is a `skill-hub.json`, to measure with embeddings; `--cache` keeps their vectors between runs.
+ * `--config` is a `skill-hub.json`, to measure with an endpoint; `--cache` keeps their vectors between runs.
  */
 import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { parseArgs } from "node:util";
+import { BY_MEANING, installChosenModel } from "../../harness/embedding-model.ts";
 import { Sandbox } from "../../harness/sandbox.ts";
 
 process.env.PROFILE ??= "release";
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { config: { type: "string" }, cache: { type: "string" } },
+  options: { ...BY_MEANING, config: { type: "string" }, cache: { type: "string" } },
 });
 const [library, ...files] = positionals.map((path) => resolve(path));
 const box = new Sandbox();
+installChosenModel(box, values);
 if (values.cache) box.env.XDG_CACHE_HOME = resolve(values.cache);
 if (values.config) box.write("~/.pi/agent/skill-hub.json", readFileSync(values.config));
 
-async function names(...args) {
+async function ask(...args) {
   const { json, stderr } = await box.json("skill-hub", ["--library", library, ...args]);
   if (json.error || stderr) throw new Error(json.error?.message ?? stderr);
-  return [...new Set(json.results?.map((hit) => hit.name))];
+  return { names: [...new Set(json.results?.map((hit) => hit.name))], weak: json.weak ?? false };
 }
 
 const gain = (ranks) => ranks.reduce((sum, rank) => sum + 1 / Math.log2(rank + 2), 0);
 
 /** One query's measures, each from 0 to 1. Only the first result of each name counts. */
 async function measure({ query, relevant }) {
-  const suggested = await names("suggest", "--", query);
-  if (relevant.length === 0) return { "any suggestion": suggested.length > 0 };
-  const found = (await names("search", "--limit", "30", "--", query)).slice(0, 10);
+  const suggested = (await ask("suggest", "--", query)).names;
+  const { names, weak } = await ask("search", "--limit", "30", "--", query);
+  const [found, verdict] = [names.slice(0, 10), { nothing: names.length === 0, weak }];
+  if (relevant.length === 0) return { "any suggestion": suggested.length > 0, ...verdict };
   const ranks = [...found.keys()].filter((rank) => relevant.includes(found[rank]));
   return {
     "nDCG@10": gain(ranks) / gain([...relevant.slice(0, 10).keys()]),
@@ -41,10 +44,11 @@ async function measure({ query, relevant }) {
     "Recall@8": ranks.filter((rank) => rank < 8).length / relevant.length,
     "any suggestion": suggested.length > 0,
     "right suggestion": suggested.some((name) => relevant.includes(name)),
+    ...verdict,
   };
 }
 
-await names("reindex");
+await ask("reindex");
 for (const file of files) {
   const queries = readFileSync(file, "utf8")
     .trim()

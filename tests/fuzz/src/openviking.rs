@@ -181,6 +181,7 @@ pub fn history(input: &[u8]) {
     write_session(&scratch, &prompt);
     let env = env(&scratch).unwrap();
     let search = HistorySearch {
+        meaning: None,
         query: &query,
         limit: 3,
         scope: SearchScope { all_projects: true, ..SearchScope::default() },

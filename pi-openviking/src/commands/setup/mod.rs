@@ -74,6 +74,9 @@ impl Args {
         report["originalInstalled"] = original.is_some().into();
         report["upgradeAvailable"] = is_outdated.into();
         cx.ui.report(&report, |_| render(cx, &done, is_outdated))?;
+        if !self.yes {
+            embeddings::command::offer(cx.places, cx.ui);
+        }
         Ok(Answer::Yes)
     }
 }

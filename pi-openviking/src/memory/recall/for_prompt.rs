@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
+use embeddings::Model;
 use itertools::Itertools;
 use shared::{Observer, text, threads};
 
@@ -14,13 +15,16 @@ use super::past_sessions::{Excerpt, PastSessions, PastTurn};
 use super::server_query::{self, PendingQuery};
 use super::{RecallBlock, RecallMisses, RecallRequest, RecallResult, Urgency};
 use crate::config::Env;
+use crate::meaning::Meaning;
 use crate::memory::search::memory_of_hit;
 use crate::memory::server::TextHit;
-use crate::memory::store::{MatchFilter, MemoryIndex};
+use crate::memory::store::{MatchFilter, MemoryIndex, least_for_prompt};
 use crate::memory::{ForgottenList, Memory, Origin, ProjectMemory, TextFingerprint};
 
 /// How many memories a prompt gets for its words. A model that needs more can search.
 const MOST_MATCHES: usize = 5;
+/// How many it gets for its meaning. These are less often right.
+const MOST_NEAR: usize = 4;
 
 pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -> Result<RecallResult> {
     // Two Chinese characters are a whole word.
@@ -41,11 +45,18 @@ pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -
     let past = PastSessions { env, request, forgotten: &forgotten };
     // A prompt goes on without past sessions if their index fails.
     let search = || past.strong_matches().unwrap_or_default();
-    let turns = match request.urgency {
+    let find_turns = || match request.urgency {
         _ if is_short => Vec::new(),
         // Masking reads the caller's own session. A hook has no time to wait and see whether a match needs that.
         Urgency::Hook => threads::both(search, || project.prepare_masking()).0,
         _ => search(),
+    };
+    let prompt = if is_short { "" } else { &request.prompt };
+    let embed = || Meaning::of(env, &crate::mask::secrets(prompt), observer);
+    let (turns, meaning) = if Model::is_installed(&env.places) {
+        threads::both(find_turns, embed)
+    } else {
+        (find_turns(), None)
     };
     let answer = query.map(|query| query.answer(Duration::ZERO));
     if let Some(answer) = &answer {
@@ -53,9 +64,8 @@ pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -
     }
     let (server_hits, miss) = answer.transpose().map_or_else(|miss| (None, Some(miss)), |hits| (hits, None));
 
-    let prompt = if is_short { "" } else { &request.prompt };
     let (server_hits, given) = (server_hits.unwrap_or_default(), Given::of(&request.sent));
-    let selection = Selection { project: &project, request, forgotten: &forgotten, past, given };
+    let selection = Selection { project: &project, request, forgotten: &forgotten, past, given, meaning };
     let lines = project.with_index(|index| {
         index.flaws.iter().for_each(|flaw| observer.warn(flaw));
         selection.lines(index, prompt, &server_hits, &turns)
@@ -84,6 +94,7 @@ struct Selection<'a> {
     forgotten: &'a ForgottenList,
     past: PastSessions<'a>,
     given: Given<'a>,
+    meaning: Option<Meaning<'a>>,
 }
 
 impl Selection<'_> {
@@ -126,6 +137,10 @@ impl Selection<'_> {
             let now = index.current_of(memory)?;
             current.extend(now.iter().filter(|it| !self.is_in_context(it)).cloned());
             matched.extend(now);
+        }
+        if let Some(meaning) = &self.meaning {
+            let near = index.nearest(meaning, least_for_prompt(prompt), MOST_NEAR)?;
+            current.extend(near.into_iter().map(|it| it.memory).filter(|it| !self.is_in_context(it)));
         }
         let mut seen = HashSet::new();
         for memory in current.iter().filter(|it| !self.forgotten.hides(it)) {

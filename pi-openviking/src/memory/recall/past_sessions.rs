@@ -59,6 +59,7 @@ impl PastSessions<'_> {
         let Self { env, request, forgotten } = *self;
         let search = HistorySearch {
             query,
+            meaning: None,
             limit: if env.isolates_sessions() { 0 } else { limit },
             scope: request.scope(),
             index: request.index.clone(),

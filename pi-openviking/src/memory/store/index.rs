@@ -21,6 +21,7 @@ const LONGEST_CHAIN: usize = 100;
 #[derive(Default)]
 pub struct MemoryIndex {
     pub(super) index: SearchIndex,
+    pub(super) scopes: Vec<Scope>,
     /// For each segment, its first document, its scope and its files.
     segments: Vec<(u32, Scope, Vec<IndexedFile>)>,
     contents: RefCell<HashMap<PathBuf, String>>,
@@ -58,7 +59,7 @@ impl MemoryStore {
     /// Runs `look_up` on the index of `scopes`, and once more on a new index if the cached one proves damaged.
     pub fn with_index<T>(&self, scopes: &[Scope], look_up: impl Fn(&MemoryIndex) -> Result<T>) -> Result<T> {
         shared::search::rebuild_if_damaged(|rebuild| {
-            let mut all = MemoryIndex::default();
+            let mut all = MemoryIndex { scopes: scopes.into(), ..MemoryIndex::default() };
             for scope in scopes {
                 let contents = all.contents.get_mut();
                 for open in (ScopeIndexer { store: self, scope, rebuild, contents }).open()? {
@@ -91,6 +92,10 @@ impl MemoryIndex {
         let text = if text.trim_end().ends_with("-->") { text } else { &contents[path][..at.bytes.end] };
         let item = items(scope, path, *stamp, text, &mut Vec::new()).pop().ok_or(Damaged)?;
         Ok(Memory { id: at.id, ..item.memory })
+    }
+
+    pub(super) fn scope_of(&self, doc: u32) -> Option<&Scope> {
+        self.segments.iter().rfind(|it| it.0 <= doc).map(|it| &it.1)
     }
 
     fn labelled(&self, label: Term) -> Result<Vec<Memory>> {

@@ -9,6 +9,7 @@ mod list_items;
 pub mod markdown;
 mod matching;
 mod segments;
+mod vectors;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -23,6 +24,7 @@ pub use self::importance::Importance;
 pub use self::index::{MemoryIndex, typed_alike};
 use self::markdown::Item;
 pub use self::matching::{Match, MatchFilter};
+pub use self::vectors::{LEAST_FOR_SEARCH, least_for_prompt};
 use super::edit_history::MemorySet;
 use super::{Memory, Scope};
 use crate::config::Env;

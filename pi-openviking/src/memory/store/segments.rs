@@ -23,7 +23,7 @@ use crate::memory::Scope;
 use crate::session::FileStamp;
 
 /// Raise it whenever what is indexed, or how it is stored, changes.
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
 /// When the files outside the cache are larger than this, they are added to it. The file that is being filled
 /// changes all the time, and fits below it.
 const MAX_UNCACHED: u64 = FULL_FILE as u64 + (8 << 10);
@@ -146,6 +146,7 @@ impl ScopeIndexer<'_> {
                 let (key, mut labels) = (SortKey::of(&memory), index::labels(&memory));
                 let (body, hash) =
                     (searchable(&memory, &mut labels), xxh3_64(content[bytes.clone()].as_bytes()));
+                builder.add_doc_value(xxh3_64(memory.text.as_bytes()));
                 let record = postcard::to_allocvec(&ItemLocation { file, bytes, hash, id: memory.id })?;
                 count = builder.add(key.0, ["", "", "", &body], &labels, &record) + 1;
             }

@@ -17,7 +17,7 @@ use shared::http::{self, Url};
 use shared::lock::Lock;
 use shared::{Places, Problem};
 
-use super::{ServerConf, process};
+use super::ServerConf;
 use crate::config::{Home, Proxy, read_state};
 use crate::openviking::client::MODEL_UNAVAILABLE;
 
@@ -81,8 +81,9 @@ pub(super) fn keep_valid(conf: &ServerConf, home: &Home, places: &Places) -> Res
     let Some(file) = file.filter(|file| expiring(file, RENEWAL_MARGIN).is_some()) else { return Ok(()) };
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["--json", "server", "renew-login"]).current_dir(&places.project).stdin(Stdio::null());
-    let output =
-        process::detach(&mut command).output().context("cannot start the renewal of the Codex login")?;
+    let output = shared::process::detach(&mut command)
+        .output()
+        .context("cannot start the renewal of the Codex login")?;
     if output.status.success() || expiring(&file, SERVER_MARGIN).is_none() {
         return Ok(());
     }

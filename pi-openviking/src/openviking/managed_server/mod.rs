@@ -24,7 +24,6 @@ use shared::{Observer, Places, Problem, files};
 
 pub use self::models::{ModelEndpoint, ServerChatModel, ServerEmbeddingModel};
 pub use self::ov_conf::ServerConf;
-pub(crate) use self::process::detach;
 pub use self::setup_chat_model::SetupChatModel;
 use self::status::ServerState;
 pub use self::status::{ConfSummary, ServerStatus};

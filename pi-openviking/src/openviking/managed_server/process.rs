@@ -108,7 +108,7 @@ impl ManagedServer<'_> {
         let mut command = self.server_command(proxy);
         command.arg("--config").arg(self.home.server_conf());
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let mut child = detach(&mut command).spawn().context("cannot start the server")?;
+        let mut child = shared::process::detach(&mut command).spawn().context("cannot start the server")?;
         let pid = child.id();
         if let Err(error) = ServerState::new(pid, conf, proxy).save(&self.home) {
             // A server whose state could not be saved must not be left running.
@@ -169,16 +169,6 @@ impl ManagedServer<'_> {
         }
         Ok(pid)
     }
-}
-
-/// Puts a child out of reach of the terminal's Ctrl-C, and of whatever stops our process group.
-pub(crate) fn detach(command: &mut Command) -> &mut Command {
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(command, 0);
-    // The flags are CREATE_NO_WINDOW and CREATE_NEW_PROCESS_GROUP.
-    #[cfg(windows)]
-    std::os::windows::process::CommandExt::creation_flags(command, 0x0800_0200);
-    command
 }
 
 /// Fails if the port is taken. The program there would be mistaken for our server, and be sent its key.

@@ -35,7 +35,10 @@ impl ManagedServer<'_> {
         files::remove(&python_env::program(&home, SERVER))?;
 
         let mut removed = remove_extension(places.agent_dir.join("extensions").join("pi-openviking"))?;
-        removed.extend(remove_all([places.cache.join("pi-openviking")])?);
+        removed.extend(remove_all([
+            places.cache.join("pi-openviking"),
+            crate::meaning::cache(places).dir().into(),
+        ])?);
         let programs = [VENV, "python", "bin", "cache", MODELS, LOG_FILE, "server.log.old"];
         let holds_data = |path: &PathBuf| dunce::canonicalize(path).is_ok_and(|path| data.starts_with(path));
         removed.extend(remove_all(programs.iter().map(|name| home.join(name)).filter(|it| !holds_data(it)))?);

@@ -1,23 +1,19 @@
-//! Optional search by meaning: how alike each skill is to a query, by an embedding model.
-
-mod endpoint;
-mod vector_cache;
+//! Skills' vectors from the user's endpoint, in batches that it accepts and at a pace that it allows.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use foldhash::{HashMap, HashMapExt, HashSet};
+use embeddings::{Pace, Vector, VectorFile};
 use itertools::Itertools;
-use serde::Serialize;
 use shared::provider_error::ErrorCause::{Busy, RateLimit, TooLong};
 use shared::{Problem, text};
 use xxhash_rust::xxh3::xxh3_64;
 
-use self::endpoint::{EmbeddingEndpoint, EmbeddingFailure};
-use self::vector_cache::{Vector, VectorFile};
+use super::endpoint::{EmbeddingEndpoint, EmbeddingFailure, shown_url};
+use super::{Embedder, MissingSkill, summary};
 use crate::Hub;
-use crate::index::{SkillIndex, SkillRecord};
+use crate::index::SkillIndex;
 use crate::settings::EmbeddingSettings;
 
 /// Several providers take no more texts in one request. For one that takes fewer, the batch is halved.
@@ -34,108 +30,87 @@ const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 /// How long a search goes on embedding new skills, if its caller cannot wait for all of them.
 const SEARCH_BUDGET: Duration = Duration::from_secs(15);
 
-#[derive(Debug, Serialize)]
-pub struct Coverage {
-    pub model: String,
-    pub url: String,
-    pub cached: usize,
-    pub needed: usize,
-}
-
-/// The endpoint's address without anything that could be a secret.
-fn shown_url(settings: &EmbeddingSettings) -> String {
-    settings.url.origin().ascii_serialization() + settings.url.path()
-}
-
 fn dir(hub: &Hub, settings: &EmbeddingSettings) -> PathBuf {
     let id = xxh3_64(format!("{} {}", shown_url(settings), settings.model).as_bytes());
     hub.cache_dir().join("vectors").join(format!("{id:016x}"))
 }
 
-pub fn coverage(hub: &Hub, index: &SkillIndex) -> Option<Coverage> {
-    let settings = hub.settings.embeddings.as_ref()?;
-    let mut missing: HashSet<u64> = index.search.docs().map(|doc| index.fingerprint(doc)).collect();
-    let needed = missing.len();
-    if let Some(file) = VectorFile::newest(&dir(hub, settings)) {
-        file.scan(|fingerprint, _| _ = missing.remove(&fingerprint));
-    }
-    let (model, cached) = (settings.model.clone(), needed - missing.len());
-    Some(Coverage { model, url: shown_url(settings), cached, needed })
+/// A model that changes its dimensions gets another file.
+fn file(hub: &Hub, settings: &EmbeddingSettings, dimensions: usize) -> VectorFile {
+    VectorFile::new(dir(hub, settings).join(dimensions.to_string()), dimensions, 0)
 }
 
-/// Embeds every skill that has no vector, however long that takes.
-pub fn complete(hub: &Hub, index: &SkillIndex) -> Result<()> {
-    let Some(settings) = &hub.settings.embeddings else { return Ok(()) };
-    EmbeddingJob::new(hub, settings, None)?.run(index, NEUTRAL, None).map(drop)
-}
-
-/// The cosine between `query` and each live document, by document number. Skills without a vector
-/// are embedded first: all of them if the caller is `patient`, or else as many as [`SEARCH_BUDGET`] allows.
-pub fn similarities(
-    hub: &Hub,
-    settings: &EmbeddingSettings,
-    index: &SkillIndex,
-    query: &str,
-    patient: bool,
-) -> Result<Vec<f32>> {
-    let stop_at = (!patient).then(|| Instant::now() + SEARCH_BUDGET);
-    EmbeddingJob::new(hub, settings, stop_at)?.run(index, query, Some(settings.timeout))
+/// The file that was written last, for a caller that has no vector to tell the dimensions by.
+pub fn newest_file(hub: &Hub, settings: &EmbeddingSettings) -> Option<VectorFile> {
+    let files = dir(hub, settings).read_dir().ok()?.flatten().filter_map(|file| {
+        Some((file.metadata().ok()?.modified().ok()?, file.file_name().to_str()?.parse().ok()?))
+    });
+    files.max().map(|(_, dimensions)| file(hub, settings, dimensions))
 }
 
 fn backoff(attempt: u32) -> Duration {
     Duration::from_millis(500 << attempt).min(Duration::from_mins(1))
 }
 
-struct EmbeddingJob<'a> {
+pub struct EndpointEmbedder<'a> {
     hub: &'a Hub<'a>,
     settings: &'a EmbeddingSettings,
     endpoint: EmbeddingEndpoint<'a>,
     /// When to stop embedding skills, if the caller cannot wait for all of them.
     stop_at: Option<Instant>,
     batch_size: usize,
+    /// Those of the query's vector.
+    dimensions: usize,
 }
 
-impl<'a> EmbeddingJob<'a> {
-    fn new(hub: &'a Hub, settings: &'a EmbeddingSettings, stop_at: Option<Instant>) -> Result<Self> {
-        let endpoint = EmbeddingEndpoint::new(settings, hub.places)?;
-        Ok(Self { hub, settings, endpoint, stop_at, batch_size: LARGEST_BATCH })
+impl Embedder for EndpointEmbedder<'_> {
+    fn query(&mut self, text: Option<&str>) -> Result<Option<Vector>> {
+        let timeout = text.map(|_| self.settings.timeout);
+        let vector =
+            self.request(vec![text::head(text.unwrap_or(NEUTRAL), TEXT_LIMIT)], None, timeout)?.remove(0);
+        self.dimensions = vector.dimensions();
+        Ok(Some(vector))
     }
 
-    fn run(&mut self, index: &SkillIndex, query: &str, timeout: Option<Duration>) -> Result<Vec<f32>> {
-        let query = self.request(vec![text::head(query, TEXT_LIMIT)], None, timeout)?.remove(0);
-        let file = VectorFile::new(&dir(self.hub, self.settings), query.dimensions());
-        let mut cosines = HashMap::with_capacity(index.search.count());
-        file.scan(|fingerprint, vector| _ = cosines.insert(fingerprint, query.cosine(vector)));
+    fn file(&self) -> VectorFile {
+        file(self.hub, self.settings, self.dimensions)
+    }
 
-        let skills = index.search.docs().map(|doc| (index.fingerprint(doc), doc));
-        let missing = skills.filter(|(fingerprint, _)| !cosines.contains_key(fingerprint));
-        let missing = missing.sorted_unstable().dedup_by(|a, b| a.0 == b.0).collect_vec();
-        let mut done = 0;
-        while done < missing.len() {
-            self.hub.observer.progress("Embedding", done as u64, missing.len() as u64);
-            if self.stop_at.is_some_and(|stop_at| Instant::now() > stop_at) {
-                let left = text::count(missing.len() - done, "skill");
-                let problem = Problem::new("embeddings", format!("{left} still to embed"));
-                return Err(problem.hint("`skill-hub reindex` finishes that, or later searches will").into());
-            }
-            let batch = &missing[done..missing.len().min(done + self.batch_size)];
-            let texts: Vec<String> =
-                batch.iter().map(|&(_, doc)| index.read(doc).map(text_of)).try_collect()?;
-            let timeout = self.stop_at.map(|_| self.settings.timeout * 2);
-            let vectors = self.request(texts.iter().map(String::as_str).collect(), Some(NEUTRAL), timeout)?;
-            let is_uniform = vectors.iter().all(|vector| vector.dimensions() == query.dimensions());
-            ensure!(is_uniform, self.endpoint.problem("its vectors differ in length"));
-            let vectors: Vec<_> = batch.iter().map(|(fingerprint, _)| *fingerprint).zip(vectors).collect();
-            cosines.extend(vectors.iter().map(|(fingerprint, vector)| (*fingerprint, query.cosine(vector))));
-            // A cache that cannot be written does not change the answer, so the error is ignored.
-            let _ = file.append(&vectors);
-            done += vectors.len();
+    fn begin(&self, _missing: usize, _pace: Pace) -> Result<bool> {
+        // If the folder cannot be made, storing the first batch reports that to a caller who cares.
+        let _ = fs_err::create_dir_all(dir(self.hub, self.settings));
+        Ok(true)
+    }
+
+    fn skills(&mut self, index: &SkillIndex, skills: &[MissingSkill], _pace: Pace) -> Result<Vec<Vector>> {
+        if self.stop_at.is_some_and(|stop_at| Instant::now() > stop_at) {
+            let problem =
+                Problem::new("embeddings", format!("{} still to embed", text::count(skills.len(), "skill")));
+            return Err(problem.hint("`skill-hub reindex` finishes that, or later searches will").into());
         }
-        if done > 0 {
-            self.hub.observer.progress("Embedding", done as u64, done as u64);
-        }
-        let rows = index.search.rows().iter();
-        Ok(rows.map(|row| cosines.get(&row.key).copied().unwrap_or_default()).collect())
+        let batch = skills.iter().take(self.batch_size);
+        let texts: Vec<String> =
+            batch.map(|&(_, doc)| index.read(doc).map(|it| summary(&it))).try_collect()?;
+        let texts = texts.iter().map(|text| text::head(text, TEXT_LIMIT)).collect();
+        let vectors = self.request(texts, Some(NEUTRAL), self.stop_at.map(|_| self.settings.timeout * 2))?;
+        let is_uniform = vectors.iter().all(|vector| vector.dimensions() == self.dimensions);
+        ensure!(is_uniform, self.endpoint.problem("its vectors differ in length"));
+        Ok(vectors)
+    }
+
+    fn cosine_offset(&self) -> Option<f32> {
+        None
+    }
+}
+
+impl<'a> EndpointEmbedder<'a> {
+    /// Unless the caller is `patient`, skills are embedded for [`SEARCH_BUDGET`] at most.
+    pub fn new(hub: &'a Hub, settings: &'a EmbeddingSettings, patient: bool) -> Result<Self> {
+        let (endpoint, stop_at) = (
+            EmbeddingEndpoint::new(settings, hub.places)?,
+            (!patient).then(|| Instant::now() + SEARCH_BUDGET),
+        );
+        Ok(Self { hub, settings, endpoint, stop_at, batch_size: LARGEST_BATCH, dimensions: 0 })
     }
 
     /// Vectors for one or more of the first `texts`. A refused batch is halved, to find the endpoint's limit.
@@ -201,11 +176,6 @@ impl<'a> EmbeddingJob<'a> {
             }
         }
     }
-}
-
-fn text_of(SkillRecord { name, description, keywords, .. }: SkillRecord) -> String {
-    let text = format!("{}: {description} {}", name.replace(['-', '_'], " "), keywords.join(", "));
-    text::head(text.trim_end(), TEXT_LIMIT).into()
 }
 
 #[cfg(test)]

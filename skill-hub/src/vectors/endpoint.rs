@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use embeddings::Vector;
 use reqwest::blocking::Client;
 use serde::Deserialize;
 use shared::provider_error::ErrorCause::{self, Busy, Other, TooLong};
 use shared::provider_error::{ProviderError, without_key};
 use shared::{Places, Problem, files, http, text};
 
-use super::vector_cache::Vector;
 use crate::settings::EmbeddingSettings;
 
 const REPLY_LIMIT: u64 = 64 << 20;
@@ -27,6 +27,11 @@ pub struct EmbeddingFailure {
     /// `TooLong` covers every refusal of the input, since fewer or shorter texts may then be accepted.
     pub cause: ErrorCause,
     pub wait: Option<Duration>,
+}
+
+/// The endpoint's address without anything that could be a secret.
+pub fn shown_url(settings: &EmbeddingSettings) -> String {
+    settings.url.origin().ascii_serialization() + settings.url.path()
 }
 
 fn failure(cause: ErrorCause, why: impl Into<String>) -> EmbeddingFailure {
@@ -99,7 +104,7 @@ impl<'a> EmbeddingEndpoint<'a> {
     }
 
     pub fn problem(&self, why: &str) -> Problem {
-        Problem::new("embeddings", format!("{}: {why}", super::shown_url(self.settings)))
+        Problem::new("embeddings", format!("{}: {why}", shown_url(self.settings)))
             .hint("check `embeddings` in your settings; vectors that were fetched are kept")
     }
 }
