@@ -1,4 +1,4 @@
-/** The `catch-up` processes that pi-openviking leaves running when a command or a Pi ends. */
+/** The `catch-up` and `embed` processes that are left running when a command or a Pi ends. */
 import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { until } from "./deadline.ts";
 
@@ -16,10 +16,10 @@ function noneLeft(box, act?) {
   const pids = existsSync("/proc") ? readdirSync("/proc").map(Number).filter(Boolean) : [];
   const left = pids.filter((pid) => {
     const line = commandLine(box, pid);
-    const isCatchUp = line?.split("\0")[1] === "catch-up";
-    if (isCatchUp) act?.(pid);
+    const isDetached = ["catch-up", "embed"].includes(line?.split("\0")[1]);
+    if (isDetached) act?.(pid);
     // A process that is still starting has an empty command line, and may turn out to be one.
-    return isCatchUp || line === "";
+    return isDetached || line === "";
   });
   return !left.length;
 }
@@ -32,8 +32,15 @@ function kill(pid) {
   }
 }
 
+/** The ids of those that are running now. */
+export function detachedIds(box) {
+  const ids = [];
+  noneLeft(box, (pid) => ids.push(pid));
+  return ids;
+}
+
 /** Waits until they have done their work. */
-export const detachedDone = (box) => until(() => noneLeft(box), "`catch-up` to end");
+export const detachedDone = (box) => until(() => noneLeft(box), "background work to end");
 
 /** Kills them, which leaves their work due. */
-export const stopDetached = (box) => until(() => noneLeft(box, kill), "`catch-up` to end");
+export const stopDetached = (box) => until(() => noneLeft(box, kill), "background work to end");

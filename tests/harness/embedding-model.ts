@@ -2,9 +2,10 @@
  * The real embedding models. Run as a program, which `tests/run` does, this fetches them from their hub once.
  */
 import { execFileSync } from "node:child_process";
-import { copyFileSync, existsSync, mkdirSync, renameSync, rmSync } from "node:fs";
+import { copyFileSync, createReadStream, existsSync, mkdirSync, renameSync, rmSync } from "node:fs";
 import { homedir } from "node:os";
-import { dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
+import { serve } from "./model.ts";
 import { binary } from "./sandbox.ts";
 
 const CACHE = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "pi-toolkit-test-models");
@@ -42,9 +43,34 @@ export function homeWith(model = ENGLISH) {
   return home;
 }
 
+/** A hub on loopback with the real files. `intercept(request, response)` may answer first, and then returns true. */
+export async function localHub(box, intercept?) {
+  const requests = [];
+  const origin = await serve(box, (_body, request, response) => {
+    requests.push(request);
+    if (intercept?.(request, response)) return;
+    const file = basename(request.url);
+    const model = [ENGLISH, MULTILINGUAL].find((model) => request.url.endsWith(hubPath(model, file)));
+    // The real hub sends a large file's download to another host.
+    if (model && !request.url.startsWith("/cdn"))
+      return response.writeHead(302, { location: `/cdn${request.url}` }).end();
+    if (!model) return response.writeHead(404).end();
+    const start = Number(/\d+/.exec(request.headers.range ?? "0")[0]);
+    createReadStream(join(hubFolder(model), file), { start }).pipe(response.writeHead(start ? 206 : 200));
+  });
+  box.env.HF_ENDPOINT = origin;
+  return requests;
+}
+
 export function installModel(box, model = ENGLISH) {
   mkdirSync(dirname(join(box.home, MODEL_FILE)), { recursive: true });
   copyFileSync(join(homeWith(model), MODEL_FILE), join(box.home, MODEL_FILE));
+}
+
+/** The English model's vector of a text. */
+export function realVector(text) {
+  const program = join(dirname(binary("skill-hub")), "examples/embed");
+  return JSON.parse(execFileSync(program, [homeWith()], { input: JSON.stringify(text), encoding: "utf8" }));
 }
 
 /** The benchmarks' `--by-meaning english` or `multilingual`. Without it they measure keywords alone. */

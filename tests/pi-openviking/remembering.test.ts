@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { readFileSync, rmSync } from "node:fs";
 import { describe, test } from "node:test";
+import { fetchWithin } from "../harness/deadline.ts";
 import { detachedDone } from "../harness/detached.ts";
 import { scriptedModel, textOf } from "../harness/model.ts";
 import { extension, RpcPi, runPi } from "../harness/pi.ts";
@@ -50,7 +51,7 @@ async function converse(pi, prompts) {
 
 /** Each fact, and a prompt that asks for it in other words. */
 const REWORDED = {
-  [FACT]: "how do I connect to the pre-production DB",
+  "Our staging database is reached on port 7654": "how do I connect to the pre-production DB",
   "Thumbnails are cached on the local disk": "where do we keep the small preview images",
   "We decided to send the nightly report at dawn": "what time does the daily summary go out",
 };
@@ -62,9 +63,11 @@ const UNRELATED = [
 ];
 
 for (const version of VERSIONS) {
-  const skip = !process.env.TEST_EMBEDDINGS_URL && "needs a real model at TEST_EMBEDDINGS_URL";
-  test(`${version}, default settings: other words recall a fact, and unrelated ones do not`, { skip }, async (t) => {
+  test(`${version}, default settings: other words recall a fact, and unrelated ones do not`, async (t) => {
     const user = await rememberer(t, version);
+    for (const marker of [...Object.entries(REWORDED).flat(), ...UNRELATED]) {
+      await fetchWithin(`${user.server.models}/real`, { method: "POST", body: JSON.stringify({ marker }) });
+    }
     for (const fact of Object.keys(REWORDED)) await user.viking(["remember", fact]);
     for (const when of ["as stored", "after reindex"]) {
       for (const [fact, prompt] of Object.entries(REWORDED)) {

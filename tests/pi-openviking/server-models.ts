@@ -2,11 +2,11 @@
 import { createHash } from "node:crypto";
 import { setTimeout as delay } from "node:timers/promises";
 import { fetchWithin } from "../harness/deadline.ts";
+import { realVector } from "../harness/embedding-model.ts";
 import { serve } from "../harness/model.ts";
 
-/** The OpenAI-compatible `/embeddings` address of a real model, to use in place of the scripted one. */
-const REAL_EMBEDDINGS = process.env.TEST_EMBEDDINGS_URL;
-export const DIMENSION = Number(process.env.TEST_EMBEDDINGS_DIMENSION ?? 256);
+/** That of the real model, which a test may have answer in place of the scripted one. */
+export const DIMENSION = 384;
 
 /** Hashed words: texts are near each other as far as they share words. */
 function embed(text) {
@@ -19,10 +19,10 @@ function embed(text) {
   return vector.map((value) => value / length);
 }
 
-function answer(path, body) {
+function answer(path, body, vectorOf = embed) {
   const usage = { prompt_tokens: 1, completion_tokens: 1, total_tokens: 2 };
   if (path.endsWith("/embeddings")) {
-    const data = [body.input].flat().map((text, index) => ({ object: "embedding", index, embedding: embed(text) }));
+    const data = [body.input].flat().map((text, index) => ({ object: "embedding", index, embedding: vectorOf(text) }));
     return { object: "list", model: body.model, data, usage };
   }
   const choice = { index: 0, finish_reason: "stop", message: { role: "assistant", content: "A summary." } };
@@ -33,6 +33,7 @@ function answer(path, body) {
  * Serves both models until `box` closes, and gives their origin. Tests that share a server use more routes:
  * - `POST /calls {marker}` lists the calls that hold some text.
  * - `POST /delay {marker, ms}` makes the embedding of that text slow.
+ * - `POST /real {marker}` has the real embedding model answer the calls that hold that text.
  * - `POST /forward {marker, origin}` has chat calls that hold it answered by the test's own model.
  *
  * On a server of a test's own:
@@ -43,6 +44,7 @@ export async function serverModels(box) {
   const calls = [];
   const forwards = [];
   const delays = [];
+  const real = [];
   const key = { expired: false };
   const limit = { texts: [] };
   return serve(box, async (body, request, response) => {
@@ -52,6 +54,7 @@ export async function serverModels(box) {
     if (request.url === "/calls") return send(calls.filter((call) => call.text.includes(body.marker)));
     if (request.url === "/forward") return send(forwards.unshift(body));
     if (request.url === "/delay") return send(delays.push(body));
+    if (request.url === "/real") return send(real.push(body));
     if (request.url === "/expire") return send(Object.assign(key, body));
     if (request.url === "/limit") return send(Object.assign(limit, { message: undefined }, body));
     const text = JSON.stringify(body);
@@ -64,8 +67,8 @@ export async function serverModels(box) {
       const message = limit.message ?? "Rate limit reached for requests per min";
       return send({ error: { message, code: "rate_limit_exceeded" } }, 429);
     }
-    if (kind === "embedding" && REAL_EMBEDDINGS) {
-      return send(await (await fetchWithin(REAL_EMBEDDINGS, { method: "POST", body: text })).json());
+    if (kind === "embedding" && real.some(({ marker }) => text.includes(marker))) {
+      return send(answer(request.url, body, realVector));
     }
     const forward = kind === "chat" && forwards.find(({ marker }) => text.includes(marker));
     if (!forward) return send(answer(request.url, body));

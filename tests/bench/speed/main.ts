@@ -9,6 +9,7 @@ import { agents } from "./agents.ts";
 import { chart } from "./chart.ts";
 import { idle, start } from "./idle.ts";
 import { managed } from "./managed.ts";
+import { meaning } from "./meaning.ts";
 import { meeting, record } from "./meetings.ts";
 import { memories, store, takeover } from "./memories.ts";
 import { options, USAGE } from "./options.ts";
@@ -23,6 +24,7 @@ const PARTS = {
   folder,
   snapshot,
   adding,
+  meaning,
   meeting,
   record,
   turn,

@@ -27,7 +27,7 @@ const calls = (names) =>
     ...names.flatMap((name) => ["info", "pull", "list", "remove"].map((action) => [action, { action, names: [name] }])),
   ].map(([label, args]) => [label, "skill_hub", args]);
 
-async function throughMcp(box, calls) {
+export async function throughMcp(box, calls) {
   const client = new Client({ name: "bench", version: "1" });
   const transport = new StdioClientTransport({ command: binary(TOOL), args: ["mcp"], env: box.env, cwd: box.project });
   await client.connect(transport);

@@ -15,10 +15,11 @@ use crate::memory::Scope;
 
 /// The similarity that a memory needs for a search.
 pub const LEAST_FOR_SEARCH: f32 = 0.3;
-/// The similarity that a memory needs to be given unasked, for a prompt of at most and at least these many words.
-/// A short prompt comes near any memory that has one of its words, and seldom says enough to need one.
-const LEAST_FOR_SHORT: (f32, f32) = (6.0, 0.49);
-const LEAST_FOR_LONG: (f32, f32) = (10.0, 0.27);
+/// The similarity that a memory needs to be given unasked, for a prompt of fewer than `LONG_PROMPT` words and for
+/// any other. A short prompt comes near any memory that has one of its words, and seldom says enough to need one.
+const LEAST_FOR_SHORT: f32 = 0.49;
+const LEAST_FOR_LONG: f32 = 0.27;
+const LONG_PROMPT: usize = 10;
 /// A memory is left out if it is further than this below the nearest.
 const BELOW_NEAREST: f32 = 0.15;
 /// The usual cosine between two memories on different subjects.
@@ -31,12 +32,11 @@ const CANDIDATES: usize = 50;
 /// The similarity that a memory needs to be given for `prompt`.
 pub fn least_for_prompt(prompt: &str) -> f32 {
     let words = |token| match token {
-        Token::Word(_) => 1.0,
-        Token::Cjk(run) => run.chars().count() as f32 / 2.0,
+        Token::Word(_) => 1,
+        Token::Cjk(run) => run.chars().count().div_ceil(2),
     };
-    let ((short, most), (long, least)) = (LEAST_FOR_SHORT, LEAST_FOR_LONG);
-    let words: f32 = analysis::tokens(prompt).take(long as usize).map(words).sum();
-    most - (most - least) * ((words - short) / (long - short)).clamp(0.0, 1.0)
+    let words: usize = analysis::tokens(prompt).take(LONG_PROMPT).map(words).sum();
+    if words < LONG_PROMPT { LEAST_FOR_SHORT } else { LEAST_FOR_LONG }
 }
 
 /// A scope's file, and a document for the hash of each of its current memories.
