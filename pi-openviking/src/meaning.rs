@@ -1,12 +1,15 @@
 //! Search by meaning with the installed model: a query's vector, and making those of memories and past sessions.
 
+use std::sync::atomic::AtomicBool;
+
 use anyhow::Result;
 use embeddings::{Model, Pace, Vector, VectorCache};
 use serde::Serialize;
 use shared::{Observer, Places, Problem};
 
 use crate::config::Env;
-use crate::history;
+use crate::config::observation_log::without_observation;
+use crate::history::{self, IndexingBudget, SearchScope};
 use crate::memory::store::MemoryStore;
 
 pub(crate) fn cache(places: &Places) -> VectorCache {
@@ -18,14 +21,22 @@ pub struct Meaning<'a> {
     pub env: &'a Env,
     pub model: Model,
     pub vector: Vector,
+    /// Set by a search that met texts whose vectors are still to be made.
+    pub is_partial: AtomicBool,
 }
 
 impl<'a> Meaning<'a> {
-    /// `None` if keywords have to answer alone: there is no model, it cannot read `text`, or it is damaged.
-    pub fn of(env: &'a Env, text: &str, observer: &dyn Observer) -> Option<Self> {
-        let embed = |model: Model| Ok(Self { env, vector: model.embed(text)?, model });
-        let meaning = Model::installed(&env.places)
-            .and_then(|model| model.filter(|model| model.can_read(text)).map(embed).transpose());
+    /// `None` if keywords have to answer alone: there is no model, it cannot read `text`, or it is damaged. `text`
+    /// must be masked, or a hit would confirm a guess at a secret.
+    pub fn of(env: &'a Env, text: impl FnOnce() -> String, observer: &dyn Observer) -> Option<Self> {
+        let meaning = Model::installed(&env.places).and_then(|model| {
+            let readable = model.map(|model| (model, text())).filter(|(model, text)| model.can_read(text));
+            readable
+                .map(|(model, text)| {
+                    Ok(Self { env, vector: model.embed(&text)?, model, is_partial: false.into() })
+                })
+                .transpose()
+        });
         let warn = |problem: &Problem| {
             observer.warn(&format!("searched by keywords alone: {}", problem.with_hint()));
         };
@@ -38,17 +49,15 @@ impl<'a> Meaning<'a> {
     }
 }
 
-/// Starts a process that runs [`embed_in_background`], if there is a model. Should that fail, keywords still answer.
-pub fn start_embedding(env: &Env, all_projects: bool) {
+/// Starts a process that runs [`embed_missing`] in the background, if there is a model. Should that fail, keywords
+/// still answer.
+pub fn start_embedding(env: &Env, scope: SearchScope) {
     if Model::is_installed(&env.places) && env.config.enabled {
-        let arguments: &[&str] = if all_projects { &["embed", "--all-projects"] } else { &["embed"] };
-        let _ = cache(&env.places).start_in_background(&env.places, arguments);
+        let flags = [("--all-projects", scope.all_projects), ("--all-agents", scope.all_agents)];
+        let flags = flags.into_iter().filter(|flag| flag.1).map(|flag| flag.0);
+        let _ = cache(&env.places)
+            .start_job(&env.places, |command| without_observation(command.arg("embed").args(flags)));
     }
-}
-
-pub fn embed_in_background(env: &Env, all_projects: bool, observer: &dyn Observer) -> Result<()> {
-    cache(&env.places)
-        .run_in_background(|| embed_missing(env, all_projects, Pace::Background, observer).map(drop))
 }
 
 /// What has its vectors.
@@ -59,20 +68,20 @@ pub struct Embedded {
     pub sessions: usize,
 }
 
-/// Makes the missing vectors of all memories, and of this repository's sessions or all. `None` without a model.
+/// Makes the missing vectors of all memories, and of the sessions in `scope`. `None` without a model.
 pub fn embed_missing(
     env: &Env,
-    all_projects: bool,
+    scope: SearchScope,
     pace: Pace,
     observer: &dyn Observer,
 ) -> Result<Option<Embedded>> {
     let Some(model) = Model::installed(&env.places)?.filter(|_| env.config.enabled) else { return Ok(None) };
-    let (cache, store, mut memories) = (cache(&env.places), MemoryStore::new(env), 0);
-    cache.create()?;
-    for scope in store.scopes()? {
-        memories +=
-            store.with_index(&[scope], |index| index.embed_missing(&model, &cache, pace, observer))?;
-    }
-    let sessions = history::embed_missing(env, &model, all_projects, pace, observer)?;
-    Ok(Some(Embedded { model: model.name(), memories, sessions }))
+    // Indexing at low priority would hold a lock for which searches wait, so a background job leaves that to them.
+    let budget = if pace == Pace::Background { IndexingBudget::UpTo(0) } else { IndexingBudget::Complete };
+    let cache = cache(&env.places);
+    cache.run_job(pace, || {
+        let memories = MemoryStore::new(env).embed_missing(&model, &cache, pace, observer)?;
+        let sessions = history::embed_missing((env, scope, budget), &model, pace, observer)?;
+        Ok(Some(Embedded { model: model.name(), memories, sessions }))
+    })
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use embeddings::{ModelStatus, Pace};
+use embeddings::ModelStatus;
 use itertools::Itertools;
 use serde::Serialize;
 use shared::{Places, text};
@@ -94,7 +94,7 @@ impl Hub<'_> {
     pub fn reindex(&self) -> Result<IndexStatus> {
         let index =
             SkillIndex::open(&self.cache_dir(), &self.libraries()?, Freshness::Rebuilt, self.observer)?;
-        vectors::complete(self, &index, Pace::Reindex)?;
+        self.embed_now(&index)?;
         Ok(IndexStatus::of(self, &index))
     }
 }

@@ -41,6 +41,7 @@ test("a memory is recalled and found in other words as soon as it is stored, and
   installModel(user);
   assert.match(await recall(user, PROMPT), /12 dogs/);
   assert.doesNotMatch(await recall(user, PROMPT), /Fridays/);
+  assert.match(await recall(user, "when can I ship a new version?"), /Fridays/);
   assert.deepEqual(await found(user, "limit for pets aboard a ship"), [FACT]);
   for (const prompt of [
     "write a haiku about rain",
@@ -56,7 +57,7 @@ test("a memory is recalled and found in other words as soon as it is stored, and
   assert.equal(records(user, "memories"), 1);
 });
 
-test("a forgotten memory leaves no vector", async (t) => {
+test("a forgotten or deleted memory leaves no vector", async (t) => {
   const user = new User(t);
   installModel(user);
   const { uri } = await user.viking(["remember", FACT]);
@@ -66,6 +67,12 @@ test("a forgotten memory leaves no vector", async (t) => {
   await detachedDone(user);
   assert.equal(records(user, "memories"), 0);
   assert.equal(await recall(user, PROMPT), null);
+
+  await user.viking(["remember", SAID]);
+  await user.viking(["reindex"]);
+  rmSync(user.path("~/.pi/openviking/memory/projects"), { recursive: true });
+  await user.viking(["reindex"]);
+  assert.deepEqual(files(user, "memories"), []);
 });
 
 test("many new memories get their vectors in the background, and real Pi is then given one", async (t) => {
@@ -83,7 +90,8 @@ test("many new memories get their vectors in the background, and real Pi is then
 test("what was said is found in other words, and tool output is not", async (t) => {
   const { user, session } = withSession(t);
   installModel(user);
-  assert.deepEqual(await found(user, "--local", ASKED), []);
+  const first = await user.json(TOOL, ["search", "--local", ASKED]);
+  assert.deepEqual([first.json.results, /by keywords alone, while/.test(first.stderr)], [[], true]);
   await detachedDone(user);
   assert.deepEqual(await found(user, "--local", ASKED), [SAID]);
   assert.deepEqual(await found(user, "--local", "how to make a loaf"), []);
@@ -123,6 +131,14 @@ test("a value from a .env file has no part in a vector", async (t) => {
   }
   assert.ok(vectors[0].some(Boolean));
   assert.deepEqual(vectors[0], vectors[1]);
+});
+
+test("a search by meaning confirms no guess at a value from a .env file", async (t) => {
+  const user = new User(t);
+  installModel(user);
+  await user.viking(["remember", "The login for staging is purple-walrus-tangerine"]);
+  user.write(".env", "DB_PASSWORD=purple-walrus-tangerine\n");
+  assert.deepEqual(await found(user, "purple-walrus-tangerine"), []);
 });
 
 test("Traditional and Simplified Chinese find each other, and the multilingual model finds across languages", async (t) => {

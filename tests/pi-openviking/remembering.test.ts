@@ -49,18 +49,13 @@ async function converse(pi, prompts) {
   }
 }
 
-/** Each fact, and a prompt that asks for it in other words. */
+/** Each fact, and a prompt that asks for it in other words. The real model embeds these texts, so no other test may use them. */
 const REWORDED = {
   "Our staging database is reached on port 7654": "how do I connect to the pre-production DB",
-  "Thumbnails are cached on the local disk": "where do we keep the small preview images",
-  "We decided to send the nightly report at dawn": "what time does the daily summary go out",
+  "Thumbnails get cached on a local disk": "where do we keep the small preview images",
+  "We chose to mail the nightly report at dawn": "what time does the daily summary go out",
 };
-const UNRELATED = [
-  "paint my bicycle green",
-  "rename this variable",
-  "write a haiku about rain",
-  "fix the failing test",
-];
+const UNRELATED = ["paint my bicycle blue", "rename this variable", "write a haiku about rain", "fix the failing test"];
 
 for (const version of VERSIONS) {
   test(`${version}, default settings: other words recall a fact, and unrelated ones do not`, async (t) => {

@@ -40,15 +40,16 @@ test("a skill is found in words that it lacks, at once after it is added or edit
 });
 
 test("a search with no good answer says so, with the model and without", async (t) => {
-  const user = withSkills(t);
-  user.skill("notes", "Keep notes.", { body: `${"Write things down. ".repeat(200)}Use xqzzy.` });
   for (const install of [() => {}, installModel]) {
+    const user = withSkills(t);
     install(user);
     const { code, json } = await user.hub("search", "book me a flight to Lisbon");
     assert.deepEqual([code, json], [1, { results: [] }]);
     assert.equal((await user.ok("search", "merge pdf files")).weak, undefined);
-    assert.deepEqual(await user.found("xqzzy"), ["notes"]);
+
+    user.skill("notes", "Keep notes.", { body: `${"Write things down. ".repeat(200)}Try xqzzy.` });
     assert.match((await user.text("search", "xqzzy")).stdout, /^No skill fits well. The closest:\nnotes /);
+    assert.ok((await user.found("how do I feed xqzzy plover")).includes("notes"));
   }
 });
 
@@ -56,11 +57,14 @@ test("Traditional and Simplified Chinese find each other, and the English model 
   const user = withSkills(t);
   user.skill("simplified", "鉴定饕餮纹铜器");
   user.skill("traditional", "飼養鸚鵡與烏龜");
+  user.skill("unglossed", "六爻");
   user.skill("russian", "Ремонт велосипеда");
   const queries = {
     鑑定銅器: "simplified",
     鹦鹉乌龟: "traditional",
+    帮我分析一下六爻: "unglossed",
     給視頻加字幕: "video-edit",
+    生成投影片: "slide-deck",
     велосипеда: "russian",
   };
   for (const install of [() => {}, installModel]) {

@@ -87,7 +87,9 @@ test("a wrong, missing or endless file is refused, and the earlier model stays",
     assert.match(error.message, message);
     assert.doesNotMatch(error.message, /hunter2/);
   }
-  assert.equal((await user.fails("model", "install", "--from", ".")).kind, "notFound");
+  assert.match((await user.fails("model", "install", "--from", ".")).message, /model.safetensors.*No such file/);
+  user.write("model.safetensors", "half");
+  assert.match((await user.fails("model", "install", "--from", ".")).message, /4 bytes, so it is cut short/);
   assert.ok(isWhole(user));
 });
 
@@ -111,7 +113,10 @@ test("a damaged model costs a search one warning, and is mended by installing it
     damage();
     const { json, stderr } = await user.hub("search", "pdf");
     assert.equal(json.results[0].name, "pdf-tools");
-    assert.match(stderr, /^warning: searched by keywords alone: the embedding model is damaged.*model install.*\n$/);
+    assert.match(
+      stderr,
+      /^warning: searched by keywords alone: the embedding model is damaged.*\nhint: .*model install.*\n$/,
+    );
     assert.equal((await user.ok("status")).model.problem.kind, "modelDamaged");
     assert.equal((await user.fails("reindex")).kind, "modelDamaged");
   }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::chat_model::{ModelChoice, Models, Purpose};
+use crate::config::observation_log::without_observation;
 use crate::config::{Env, sent_blocks};
 use crate::history;
 use crate::memory::learn::{self, UnreadSession, read_ended_sessions};
@@ -38,8 +39,7 @@ pub fn start_after_hook(env: &Env, session_id: &str, log: Option<&Path>, has_end
 fn spawn<'a>(env: &Env, session_id: Option<&str>, arguments: impl Iterator<Item = &'a Path>) {
     let _ = shared::process::start_self(&env.places.project, |command| {
         command.arg("catch-up").args(session_id.map(|id| format!("--session-id={id}"))).args(arguments);
-        // The observation log belongs to the run that is ending.
-        command.env_remove("OV_OBSERVE").env_remove("OV_OBSERVE_FD")
+        without_observation(command)
     });
 }
 
@@ -74,7 +74,7 @@ pub fn after_hook(env: &Env, session_id: Option<&str>, log: Option<&Path>, has_e
     history::prepare(env, None);
     // A hook has no log when its session starts, by when the earlier ones have usually ended.
     if log.is_none() {
-        crate::meaning::start_embedding(env, false);
+        crate::meaning::start_embedding(env, history::SearchScope::default());
     }
     let may_learn = |file: &&Path| {
         SessionHeader::read_any(file).is_ok_and(|header| ModelChoice::for_agent(env, header.agent).is_on())

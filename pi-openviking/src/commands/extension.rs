@@ -5,9 +5,11 @@ use std::io::{self, BufRead};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use embeddings::Pace;
 use pi_openviking::background::{detached, recorder};
 use pi_openviking::config::Exclusion;
 use pi_openviking::context::takeover::{ModelWindow, PendingCompaction, SessionTakeover};
+use pi_openviking::history::SearchScope;
 use pi_openviking::meaning;
 use pi_openviking::openviking::managed_server::doctor;
 use pi_openviking::session::Leaf;
@@ -55,6 +57,8 @@ pub enum Command {
     Embed {
         #[arg(long)]
         all_projects: bool,
+        #[arg(long)]
+        all_agents: bool,
     },
 }
 
@@ -66,8 +70,9 @@ impl Command {
                 let input = serde_json::from_str(&read_stdin()?).unwrap_or_default();
                 json!({ "objection": tools::guard::objection(&tool, &input) })
             }
-            Self::Embed { all_projects } => {
-                json!(meaning::embed_in_background(&cx.env()?, all_projects, cx.ui)?)
+            Self::Embed { all_projects, all_agents } => {
+                let scope = SearchScope { all_projects, all_agents, ..SearchScope::default() };
+                json!(meaning::embed_missing(&cx.env()?, scope, Pace::Background, cx.ui)?)
             }
             Self::Takeover => takeover(cx)?,
             Self::CatchUp { session_id, ended, open, after_hook: true } => {
@@ -95,7 +100,7 @@ fn attend(cx: &Context, session_id: &str, file: Option<PathBuf>) -> Result<Optio
     let (indexed, own) = (env.clone(), session_id.to_owned());
     std::thread::spawn(move || {
         history::prepare(&indexed, Some(&own));
-        meaning::start_embedding(&indexed, false);
+        meaning::start_embedding(&indexed, SearchScope::default());
     });
     let ending = recorder::run(env, session_id, file, requests, |notice| {
         cx.ui.event(notice);

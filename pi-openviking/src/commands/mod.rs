@@ -228,7 +228,7 @@ fn model(cx: &Context, command: &ModelCommand) -> Result<Answer> {
     command.run(cx.places, cx.ui)?;
     // Broken settings are for the next command to report, since the model is in place.
     if let Ok(env) = cx.env() {
-        pi_openviking::meaning::start_embedding(&env, false);
+        pi_openviking::meaning::start_embedding(&env, pi_openviking::history::SearchScope::default());
     }
     Ok(Answer::Yes)
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use embeddings::Pace;
 use pi_openviking::config::Env;
+use pi_openviking::history::SearchScope;
 use pi_openviking::meaning::{self, Embedded};
 use pi_openviking::memory;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
@@ -16,11 +17,14 @@ use super::Context;
 
 pub fn run(cx: &Context) -> Result<Answer> {
     let env = cx.env()?;
-    let embedded = meaning::embed_missing(&env, true, Pace::Reindex, cx.ui)?;
+    let all = SearchScope { all_projects: true, all_agents: true, ..SearchScope::default() };
+    let embedded = meaning::embed_missing(&env, all, Pace::Reindex, cx.ui)?;
     let on_server = match reindex(cx, &env) {
-        Err(error) if !env.has_server() && embedded.is_none() => {
+        Err(_) if !env.has_server() && embedded.is_none() => {
             let hint = "`pi-openviking model install` adds search by meaning; keywords need no `reindex`";
-            return Err(shared::Problem::describe(&error).hint(hint).into());
+            return Err(shared::Problem::new("config", "there is neither a model nor a server to index for")
+                .hint(hint)
+                .into());
         }
         Err(_) if !env.has_server() => None,
         reindexed => Some(reindexed?),

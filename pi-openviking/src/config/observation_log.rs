@@ -9,6 +9,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -263,4 +264,9 @@ fn random_uuid() -> String {
     let _ = getrandom::fill(&mut bytes);
     (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
     [0..4, 4..6, 6..8, 8..10, 10..16].map(|range| hex::encode(&bytes[range])).join("-")
+}
+
+/// Keeps a detached process out of the log, which belongs to the run that started it.
+pub fn without_observation(command: &mut Command) -> &mut Command {
+    command.env_remove("OV_OBSERVE").env_remove("OV_OBSERVE_FD")
 }

@@ -60,14 +60,22 @@ pub fn erase(env: &Env) -> Result<()> {
     cache(env, false).erase(LOCK_TIMEOUT)
 }
 
-/// The files of which the index holds anything.
-pub(super) fn indexed_files(env: &Env) -> impl Iterator<Item = IndexedFile> {
-    SessionCatalog::load(&cache(env, false)).files.into_iter().filter(|file| !file.chunks.is_empty())
+/// The known files that some search may cover: not those that are bypassed, purged, or gone from `scope`'s folders.
+pub(super) fn searchable_files(env: &Env, scope: SearchScope) -> Vec<PathBuf> {
+    let mut catalog = SessionCatalog::load(&cache(env, false));
+    SessionFilter::new(env, scope).refresh(&mut catalog, &Silent);
+    catalog
+        .files
+        .into_iter()
+        .filter(|file| file.visibility != Visibility::Excluded)
+        .map(|file| file.path)
+        .collect()
 }
 
 /// The sessions of which the index holds anything.
 pub fn session_ids(env: &Env) -> Vec<String> {
-    indexed_files(env).filter_map(|file| Some(file.info?.id)).collect()
+    let files = SessionCatalog::load(&cache(env, false)).files.into_iter();
+    files.filter(|file| !file.chunks.is_empty()).filter_map(|file| Some(file.info?.id)).collect()
 }
 
 /// The files of the sessions in `scope`, without indexing them.

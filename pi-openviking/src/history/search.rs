@@ -81,7 +81,7 @@ impl HistorySearch<'_> {
         let lists = PostingLists::read(index, query)?;
         // An identifier or a path is looked for as it is written.
         let meaning = self.meaning.filter(|_| query.required == u64::MAX);
-        let near = meaning.map(|meaning| vectors::near_passages(index, meaning, self.scope.all_projects));
+        let near = meaning.map(|meaning| vectors::near_passages(index, meaning, self.scope));
         let near = near.transpose()?.unwrap_or_default();
         let ranking = PassageRanking::new(index, &lists, query, near.clone());
         if !self.strong_only

@@ -4,17 +4,18 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
-use embeddings::{Model, Pace, Vector, VectorCache, VectorFile};
+use embeddings::{Model, Pace, Vector, VectorFile};
 use itertools::Itertools;
 use shared::Observer;
-use shared::search::{Damaged, SegmentId, rebuild_if_damaged};
+use shared::search::{Damaged, SegmentId};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::catalog::IndexedFile;
 use super::hit_reader::{env_words, read_passage};
-use super::index::{self, HistoryIndex, IndexingBudget};
+use super::index::{self, HistoryIndex, IndexingBudget, OpenedIndex};
 use super::scope::SearchScope;
 use super::segment_writer::PassageFlags;
 use crate::config::Env;
@@ -38,9 +39,12 @@ fn file_name(session: &Path) -> String {
     format!("{PREFIX}{:016x}", xxh3_64(session.as_os_str().as_encoded_bytes()))
 }
 
-/// The key of an empty vector that says that a session had all of its vectors when it was this long.
+/// The key of an empty vector that says that a session had all of its vectors when this much of it was indexed.
 fn complete_key(file: &IndexedFile) -> u64 {
-    xxh3_64_with_seed(&file.stamp.modified.to_le_bytes(), file.stamp.length)
+    xxh3_64_with_seed(
+        &file.stamp.modified.to_le_bytes(),
+        file.chunks.iter().map(|chunk| chunk.bytes.end - chunk.bytes.start).sum(),
+    )
 }
 
 /// The prompts and replies of a file. A key hashes the entry's text and time, and the passage's number in it.
@@ -67,7 +71,7 @@ fn spoken_passages(index: &HistoryIndex, file: usize) -> Result<Vec<(u64, Spoken
 pub fn near_passages(
     index: &HistoryIndex,
     meaning: &Meaning,
-    all_projects: bool,
+    scope: SearchScope,
 ) -> Result<NearPassages, Damaged> {
     let (cache, mut near, mut complete) = (meaning::cache(&meaning.env.places), Vec::new(), 0);
     for (number, file) in index.files.iter().enumerate() {
@@ -79,7 +83,8 @@ pub fn near_passages(
         complete += usize::from(is_complete);
     }
     if complete < index.files.len() {
-        meaning::start_embedding(meaning.env, all_projects);
+        meaning.is_partial.store(true, Ordering::Relaxed);
+        meaning::start_embedding(meaning.env, scope);
     }
     let near = near.into_iter().k_largest_by(NEAREST, |a, b| a.2.total_cmp(&b.2)).collect_vec();
     let least = near.get(NEAREST - 1).map_or(LEAST_COSINE, |last| last.2);
@@ -97,29 +102,26 @@ pub fn near_passages(
 
 /// Makes the missing vectors, of the newest sessions first, and returns how many sessions have all of theirs.
 pub fn embed_missing(
-    env: &Env,
+    opening @ (env, scope, _): (&Env, SearchScope, IndexingBudget),
     model: &Model,
-    all_projects: bool,
     pace: Pace,
     observer: &dyn Observer,
 ) -> Result<usize> {
-    let scope = SearchScope { all_projects, all_agents: true, ..SearchScope::default() };
-    let index = rebuild_if_damaged(|rebuild| {
-        Ok(HistoryIndex::open(env, scope, IndexingBudget::Complete, rebuild, observer)?)
-    })?;
-    let (cache, total, mut complete) = (meaning::cache(&env.places), index.files.len(), 0);
-    remove_orphans(env, &cache);
-    for (done, file) in (0..total).rev().enumerate() {
-        observer.progress("Embedding sessions", done as u64, total as u64);
-        match embed_file(&index, file, &cache.file(model, &file_name(&index.files[file].path)), model, pace) {
-            Ok(()) => complete += 1,
-            // The session has been rewritten or deleted since it was indexed, and a later run takes it up.
-            Err(error) if error.is::<Damaged>() => {}
-            Err(error) => return Err(error),
+    let cache = meaning::cache(&env.places);
+    cache.remove_others(PREFIX, index::searchable_files(env, scope).iter().map(|path| file_name(path)));
+    let embed_all = |index: &HistoryIndex| {
+        let total = index.files.len();
+        for (done, file) in (1..).zip((0..total).rev()) {
+            embed_file(index, file, &cache.file(model, &file_name(&index.files[file].path)), model, pace)?;
+            observer.progress("Embedding sessions", done, total as u64);
         }
-    }
-    observer.progress("Embedding sessions", total as u64, total as u64);
-    Ok(complete)
+        anyhow::Ok(total)
+    };
+    // Only a damaged index is a reason to open it again, and any other error is passed on.
+    OpenedIndex::default().with(opening, observer, |index| match embed_all(index) {
+        Err(error) if error.is::<Damaged>() => Err(Damaged),
+        result => Ok(result),
+    })?
 }
 
 fn embed_file(
@@ -131,7 +133,7 @@ fn embed_file(
 ) -> Result<()> {
     let (complete_key, mut missing) = (complete_key(&index.files[file]), spoken_passages(index, file)?);
     let wanted: foldhash::HashSet<u64> = missing.iter().map(|it| it.0).chain([complete_key]).collect();
-    let mut stored = vectors.retain(|key| wanted.contains(&key))?;
+    let mut stored = vectors.retain(pace, |key| wanted.contains(&key))?;
     missing.retain(|it| stored.insert(it.0));
     if !missing.is_empty() {
         // A vector tells much of its text, so it is made of the text as a hit would show it.
@@ -151,17 +153,6 @@ fn embed_file(
     if stored.contains(&complete_key) {
         Ok(())
     } else {
-        vectors.append(&[(complete_key, Vector::new(&[0.0; Model::DIMENSIONS]))])
-    }
-}
-
-/// Deletes the vectors of sessions that have left the index, since they were deleted or are now bypassed.
-fn remove_orphans(env: &Env, cache: &VectorCache) {
-    let kept: foldhash::HashSet<String> =
-        index::indexed_files(env).map(|file| file_name(&file.path)).collect();
-    for file in cache.dir().read_dir().into_iter().flatten().flatten() {
-        if file.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX) && !kept.contains(name)) {
-            let _ = std::fs::remove_file(file.path());
-        }
+        vectors.append(&[(complete_key, Vector::new(&[0.0; Model::DIMENSIONS]))], pace)
     }
 }

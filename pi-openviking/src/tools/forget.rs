@@ -34,6 +34,10 @@ impl Caller<'_> {
                 bail!(problem.hint("give a URI, or its text with --query"));
             }
         };
+        if !report.forgotten.is_empty() {
+            // That deletes the vectors of what is forgotten.
+            crate::meaning::start_embedding(&self.env, crate::history::SearchScope::default());
+        }
         let mut lines: Vec<_> = report.forgotten.iter().map(|uri| format!("Forgotten: {uri}")).collect();
         let remark = match (report.forgotten.is_empty(), report.candidates.is_empty()) {
             (true, true) => Some("Nothing matches, so nothing was forgotten."),

@@ -53,14 +53,28 @@ impl SearchRequest<'_> {
         if !self.all_projects || !env.config.enabled {
             caller.check_active()?;
         }
-        let scope = self.scope.map(str::trim);
+        let masked = || {
+            caller
+                .memory()
+                .map_or_else(|_| crate::mask::secrets(self.query).into(), |it| it.masked(self.query))
+        };
+        let meaning = Meaning::of(env, masked, caller.observer);
+        let hits = self.hits(caller, meaning.as_ref())?;
+        if meaning.is_some_and(|meaning| meaning.is_partial.into_inner()) {
+            caller.observer.info(
+                "Some texts were searched by keywords alone, while the model reads them in the background.",
+            );
+        }
+        Ok(hits)
+    }
+
+    fn hits(&self, caller: &Caller, meaning: Option<&Meaning>) -> Result<MergedHits> {
+        let (env, scope) = (&caller.env, self.scope.map(str::trim));
         let asks_for_past = self.local || self.period.is_some() || self.agent.is_some();
         let is_past_only =
             asks_for_past || scope.map(|it| it.trim_end_matches('/')) == history::SCHEME.strip_suffix('/');
         let is_everywhere = scope.is_none_or(|it| it == "viking://");
         let is_isolated = env.isolates_sessions() && !asks_for_past;
-        let meaning = Meaning::of(env, &crate::mask::secrets(self.query), caller.observer);
-        let meaning = meaning.as_ref();
         let past = if (is_past_only || is_everywhere) && !is_isolated {
             self.past_hits(caller, meaning)?
         } else {

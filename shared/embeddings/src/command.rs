@@ -58,7 +58,7 @@ impl ModelCommand {
         let (name, shown) = (model.name, places.show(&earlier.path));
         ui.report(&json!({ "name": name, "path": earlier.path, "changed": is_new }), |_| {
             let state = if is_new { format!("Installed {name}") } else { format!("{name} is installed already") };
-            format!("{state}, in {shown}.\nskill-hub and pi-openviking make its vectors in the background; `reindex` waits for them.")
+            format!("{state}, in {shown}.\nBoth skill-hub and pi-openviking use it. A search starts on its vectors in the background; `reindex` makes them now.")
         })
     }
 }

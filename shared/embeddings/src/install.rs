@@ -10,7 +10,7 @@ use shared::http::Url;
 use shared::lock::Lock;
 use shared::{Observer, Places, Problem};
 
-use crate::catalog::{HubFile, HubModel, MODELS, PUBLISHER};
+use crate::catalog::{ENGLISH, HubFile, HubModel, MODELS, PUBLISHER};
 use crate::download::download;
 use crate::model::{self, Model};
 use crate::vector_cache;
@@ -49,12 +49,16 @@ impl ModelStatus {
 
 /// The model whose files are in `folder`, going by the size of its weights.
 pub fn model_in(folder: &Path) -> Result<&'static HubModel> {
-    let size = |model: &HubModel| folder.join(model.weights.name).metadata().map(|file| file.len()).ok();
-    let found = MODELS.into_iter().find(|model| size(model) == Some(model.weights.size));
-    let [first, second] = MODELS.map(|model| format!("{PUBLISHER}/{}", model.name));
-    let problem =
-        Problem::new("notFound", format!("{} holds neither {first} nor {second}", folder.display()));
-    Ok(found.ok_or(problem.hint("it needs the model's tokenizer.json and its whole model.safetensors"))?)
+    let weights = folder.join(ENGLISH.weights.name);
+    let size = fs_err::metadata(&weights)?.len();
+    let [first, second] =
+        MODELS.map(|model| format!("{PUBLISHER}/{} ({} bytes)", model.name, model.weights.size));
+    let problem = Problem::new(
+        "checksum",
+        format!("{} has {size} bytes, so it is cut short or of another model", weights.display()),
+    );
+    let found = MODELS.into_iter().find(|model| model.weights.size == size);
+    Ok(found.ok_or(problem.hint(format!("it must be that of {first} or {second}")))?)
 }
 
 /// Replaces the installed model in one step, so that a failure leaves the earlier one.
@@ -85,7 +89,10 @@ pub fn install(
     };
     let converted = model::convert(model.name, &read(&model.tokenizer)?, &read(&model.weights)?)?;
     remove_files(&path, |name| name.starts_with(".tmp"))?;
-    files::write_atomic(&path, &converted, WriteMode::Durable)
+    let replaces_another =
+        Model::installed(places).ok().flatten().is_some_and(|old| old.name() != model.name);
+    files::write_atomic(&path, &converted, WriteMode::Durable)?;
+    if replaces_another { files::remove(&vector_cache::root(places)) } else { Ok(()) }
 }
 
 /// Deletes the model and its vectors. Returns whether there was a model.

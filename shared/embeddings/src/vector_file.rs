@@ -24,8 +24,15 @@ pub enum Pace {
     Search,
     /// A user, who wants all of them stored, on every core.
     Reindex,
-    /// Nobody, so the work is left to any other process that takes it up.
+    /// Nobody, so one thread does the work.
     Background,
+}
+
+impl Pace {
+    /// The name of the file without which a job at this pace must stop.
+    pub(crate) fn marker(self) -> &'static str {
+        if self == Self::Background { "background-job" } else { "reindex-job" }
+    }
 }
 
 pub struct VectorFile {
@@ -33,11 +40,31 @@ pub struct VectorFile {
     record_size: usize,
     /// Seeds the checksums, and stands for the model.
     seed: u64,
+    needs_markers: bool,
 }
 
 impl VectorFile {
     pub fn new(path: PathBuf, dimensions: usize, seed: u64) -> Self {
-        Self { path, record_size: HEADER_SIZE + dimensions, seed }
+        Self { path, record_size: HEADER_SIZE + dimensions, seed, needs_markers: false }
+    }
+
+    /// Refuses a job's writes unless the job's marker is beside the file.
+    pub(crate) fn needing_markers(self) -> Self {
+        Self { needs_markers: true, ..self }
+    }
+
+    /// Keeps other writers out.
+    fn lock(&self, pace: Pace) -> Result<Lock> {
+        let may_write = || {
+            !self.needs_markers || pace == Pace::Search || self.path.with_file_name(pace.marker()).exists()
+        };
+        let stopped = Problem::new("busy", "the vectors were erased meanwhile").hint("run `reindex` again");
+        // Checking first keeps a stopped job from making the erased folder again.
+        ensure!(may_write(), stopped.clone());
+        files::create_private_dir(self.path.parent().unwrap_or(&self.path))?;
+        let lock = Lock::acquire(&self.path.with_file_name("lock"), Duration::from_secs(1))?;
+        ensure!(may_write(), stopped);
+        Ok(lock)
     }
 
     /// How many records the file has, whether or not they are valid.
@@ -67,11 +94,9 @@ impl VectorFile {
         [&xxh3_64_with_seed(&rest, self.seed).to_ne_bytes(), &rest[..]].concat()
     }
 
-    /// The file's folder must exist.
-    pub fn append(&self, vectors: &[(u64, Vector)]) -> Result<()> {
-        let file = fs_err::OpenOptions::new().create(true).append(true).read(true).open(&self.path)?;
-        let (mut writer, locked) = (file.try_clone()?, file.into_parts().0);
-        let _lock = Lock::hold(locked, &self.path, Duration::from_secs(1))?;
+    pub fn append(&self, vectors: &[(u64, Vector)], pace: Pace) -> Result<()> {
+        let _lock = self.lock(pace)?;
+        let mut writer = fs_err::OpenOptions::new().create(true).append(true).open(&self.path)?;
         // A record that was cut short is padded, and then fails its checksum.
         let length = writer.metadata()?.len() as usize;
         let mut bytes = vec![0; length.next_multiple_of(self.record_size) - length];
@@ -80,17 +105,16 @@ impl VectorFile {
     }
 
     /// Keeps one valid record of each key that `is_wanted`, and rewrites the file if it has any others.
-    pub fn retain(&self, is_wanted: impl Fn(u64) -> bool) -> Result<foldhash::HashSet<u64>> {
+    pub fn retain(&self, pace: Pace, is_wanted: impl Fn(u64) -> bool) -> Result<foldhash::HashSet<u64>> {
         let mut kept = foldhash::HashSet::default();
         self.scan(|key, _| kept.extend(is_wanted(key).then_some(key)));
         if kept.len() < self.count() {
+            let _lock = self.lock(pace)?;
             let (mut left, mut bytes) = (kept.clone(), Vec::new());
             self.scan(|key, vector| {
                 bytes.extend(left.take(&key).map(|key| self.record(key, vector)).unwrap_or_default());
             });
-            if self.path.exists() {
-                files::write_atomic(&self.path, &bytes, WriteMode::Disposable)?;
-            }
+            files::write_atomic(&self.path, &bytes, WriteMode::Disposable)?;
         }
         Ok(kept)
     }
@@ -105,11 +129,9 @@ impl VectorFile {
         mut each: impl FnMut(u64, &Vector),
     ) -> Result<()> {
         while !missing.is_empty() {
-            let count = self.count();
             let batch: Vec<_> = missing.iter().map(|item| item.0).zip(embed(missing)?).collect();
-            let is_taken_over = pace == Pace::Background && self.count() > count;
-            ensure!(!is_taken_over, Problem::new("busy", "another process is making these vectors"));
-            self.append(&batch).or_else(|error| if pace == Pace::Search { Ok(()) } else { Err(error) })?;
+            self.append(&batch, pace)
+                .or_else(|error| if pace == Pace::Search { Ok(()) } else { Err(error) })?;
             for (key, vector) in &batch {
                 each(*key, vector);
             }
@@ -137,32 +159,24 @@ mod tests {
     fn torn_repeated_foreign_and_unwanted_records_are_passed_over_and_then_dropped() {
         let dir = tempfile::tempdir().unwrap();
         let [ours, foreign] = [1, 2].map(|seed| VectorFile::new(dir.path().join("v"), 2, seed));
-        ours.append(&vectors(&[1, 2, 3])).unwrap();
+        ours.append(&vectors(&[1, 2, 3]), Pace::Search).unwrap();
         std::fs::File::options().write(true).open(&ours.path).unwrap().set_len(2 * 22 + 5).unwrap();
-        foreign.append(&vectors(&[4])).unwrap();
-        ours.append(&vectors(&[5, 1])).unwrap();
+        foreign.append(&vectors(&[4]), Pace::Search).unwrap();
+        ours.append(&vectors(&[5, 1]), Pace::Search).unwrap();
         assert_eq!(keys(&ours), [1, 2, 5, 1]);
-        assert_eq!(ours.retain(|key| key != 2).unwrap().len(), 2);
+        assert_eq!(ours.retain(Pace::Search, |key| key != 2).unwrap().len(), 2);
         assert_eq!((keys(&ours), ours.count()), (vec![1, 5], 2));
     }
 
     #[test]
-    fn only_a_search_goes_on_without_its_folder() {
-        let file = VectorFile::new(tempfile::tempdir().unwrap().path().join("v"), 2, 0);
+    fn only_a_search_goes_on_if_nothing_can_be_stored() {
+        let not_a_folder = tempfile::NamedTempFile::new().unwrap();
+        let file = VectorFile::new(not_a_folder.path().join("v"), 2, 0);
         let store =
             |pace| file.fill(&[(1, ()), (2, ())], pace, |_| Ok(vec![Vector::new(&[1.0, 0.0])]), |_, _| {});
         assert_eq!(
             [Pace::Search, Pace::Reindex, Pace::Background].map(|pace| store(pace).is_ok()),
             [true, false, false]
         );
-    }
-
-    #[test]
-    fn a_background_job_gives_way_to_another_writer() {
-        let dir = tempfile::tempdir().unwrap();
-        let file = VectorFile::new(dir.path().join("v"), 2, 0);
-        let embed = |_: &_| file.append(&vectors(&[7])).map(|()| vec![Vector::new(&[1.0, 0.0])]);
-        assert!(file.fill(&[(1, ()), (2, ())], Pace::Background, embed, |_, _| {}).is_err());
-        assert_eq!(keys(&file), [7]);
     }
 }

@@ -44,7 +44,7 @@ pub fn concepts(run: &str) -> Vec<Concept> {
     concepts
 }
 
-/// `text` with the first English of each Chinese word, and without the Chinese that the glossary lacks.
+/// `text` with the first English of each Chinese word that the glossary has.
 pub fn in_english(text: &str) -> String {
     let text = analysis::simplified(text);
     let (mut english, mut rest) = (String::new(), &*text);
@@ -54,7 +54,10 @@ pub fn in_english(text: &str) -> String {
         if run.chars().all(|c| matches!(c, '\u{3400}'..='\u{9fff}'))
             && let Some((before, after)) = rest.split_once(run)
         {
-            let words = split_words(run).into_iter().filter_map(|word| word.1?.first().copied()).join(" ");
+            let words = split_words(run)
+                .into_iter()
+                .filter_map(|(word, english)| english.map_or(Some(word), |all| all.first().copied()))
+                .join(" ");
             english.extend([before, " ", &words, " "]);
             rest = after;
         }
@@ -100,8 +103,7 @@ mod tests {
 
     #[test]
     fn chinese_of_either_script_is_glossed_and_the_rest_kept() {
-        assert_eq!(in_english("ffmpeg 視頻饕餮, x"), in_english("ffmpeg 视频, x"));
-        assert!(in_english("ffmpeg 视频, x").split_whitespace().eq(["ffmpeg", "video", ",", "x"]));
+        assert!(in_english("ffmpeg 視頻饕, x").split_whitespace().eq(["ffmpeg", "video", "饕", ",", "x"]));
         assert_eq!(in_english("ビデオ"), "ビデオ");
     }
 }

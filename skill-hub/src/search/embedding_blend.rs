@@ -16,6 +16,8 @@ const ADDED_SHARE: f32 = 0.95;
 const GOOD_FIT: f32 = 0.45;
 /// A best keyword score below this share of the upper bound is not scaled up to look like a full match.
 const POOR_FIT: f32 = 0.15;
+/// The installed model's cosine for a skill that plainly fits.
+const GOOD_COSINE: f32 = 0.5;
 /// What is left of the added share for a list of keywords, for a long text, and for Chinese.
 const FOR_KEYWORDS: f32 = 0.15;
 const FOR_LONG_TEXT: f32 = 0.25;
@@ -38,11 +40,15 @@ pub fn blend(ranking: &mut SkillRanking, index: &SkillIndex, similar: &Similarit
     let mean = (live().map(|doc| f64::from(cosines[doc])).sum::<f64>() / index.search.count() as f64) as f32;
     let baseline = if nearest - mean > 1e-4 { mean } else { 0.0 };
     let least = if similar.is_calibrated { relevance::chance_cosine(index) } else { f32::MIN };
+    // The best of poor matches must not look like a full one.
+    let confidence =
+        if similar.is_calibrated { (nearest / GOOD_COSINE).clamp(1.0 - shortfall, 1.0) } else { 1.0 };
     for doc in live() {
         let similarity = ((cosines[doc] - baseline) / (nearest - baseline).max(1e-4)).max(0.0);
         let score = &mut ranking.scores.values[doc];
         if *score > 0.0 || cosines[doc] >= least {
-            *score = weight * similarity + (1.0 - weight) * *score / best.max(POOR_FIT * upper_bound);
+            *score = confidence
+                * (weight * similarity + (1.0 - weight) * *score / best.max(POOR_FIT * upper_bound));
         }
     }
 }

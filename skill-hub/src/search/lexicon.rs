@@ -9,8 +9,9 @@ macro_rules! lists {
     ($($name:literal),*) => { [$(include_str!(concat!("../../lexicon/", $name, ".txt"))),*] };
 }
 
-/// Chinese words and their English. A word without any, in `filler`, means nothing to a search.
-const CHINESE: [&str; 10] = lists!(
+/// Chinese words and their English. A word without any, in `filler`, means nothing to a search. All are in
+/// Simplified characters, even the words that are particular to Taiwan.
+const CHINESE: [&str; 11] = lists!(
     "zh/general",
     "zh/software",
     "zh/operations",
@@ -20,6 +21,7 @@ const CHINESE: [&str; 10] = lists!(
     "zh/data",
     "zh/science",
     "zh/academia",
+    "zh/taiwan",
     "zh/filler"
 );
 /// Everyday English words and phrases, with the technical terms for each.

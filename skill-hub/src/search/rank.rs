@@ -106,6 +106,10 @@ impl<'a> Reranker<'a> {
         let exact_words: HashSet<&String> =
             spellings(name).chain(spellings(description)).filter_map(|word| self.typed.get(&word)).collect();
         let as_typed = exact_words.len() as f32 / self.typed.len().max(1).pow(2) as f32;
+        // One word asks for the skill of that subject, rather than one that merely involves it.
+        let name_words = || spellings(name).filter(|word| !analysis::is_stop_word(word));
+        let is_subject = self.words.len() == 1 && name_words().any(|word| self.typed.contains(&word));
+        let as_subject = if is_subject { 1.0 / name_words().count() as f32 } else { 0.0 };
         let (name, description) = (self.terms(name), self.terms(description));
         let coverage = |terms: &[Term]| {
             terms.iter().filter_map(|term| self.term_weights.get(term)).sum::<f32>()
@@ -121,6 +125,7 @@ impl<'a> Reranker<'a> {
             + (length + 0.8 * sentence * (1.0 - length)) * coverage(&description)
             + 0.1 * in_order
             + 0.3 * as_typed
+            + 2.0 * as_subject
             + 0.5 * is_named
     }
 }

@@ -76,10 +76,8 @@ impl Embedder for EndpointEmbedder<'_> {
         file(self.hub, self.settings, self.dimensions)
     }
 
-    fn begin(&self, _missing: usize, _pace: Pace) -> Result<bool> {
-        // If the folder cannot be made, storing the first batch reports that to a caller who cares.
-        let _ = fs_err::create_dir_all(dir(self.hub, self.settings));
-        Ok(true)
+    fn leaves_to_background(&self, _missing: usize) -> Result<bool> {
+        Ok(false)
     }
 
     fn skills(&mut self, index: &SkillIndex, skills: &[MissingSkill], _pace: Pace) -> Result<Vec<Vector>> {

@@ -24,8 +24,8 @@ trait Embedder {
 
     fn file(&self) -> VectorFile;
 
-    /// Prepares to embed this many skills. Returns false if that is left to a background process.
-    fn begin(&self, missing: usize, pace: Pace) -> Result<bool>;
+    /// Whether a search leaves this many missing vectors to a background process, which is then running.
+    fn leaves_to_background(&self, missing: usize) -> Result<bool>;
 
     /// The vectors of one or more of the first `skills`.
     fn skills(&mut self, index: &SkillIndex, skills: &[MissingSkill], pace: Pace) -> Result<Vec<Vector>>;
@@ -60,21 +60,24 @@ pub fn similarities(
     let mut cosines = HashMap::with_capacity(index.search.count());
     embedder.file().scan(|fingerprint, vector| _ = cosines.insert(fingerprint, query.cosine(vector)));
     let missing = missing(index, |fingerprint| cosines.contains_key(&fingerprint));
+    if embedder.leaves_to_background(missing.len())? {
+        return Ok(None);
+    }
     let add = |fingerprint, vector: &Vector| _ = cosines.insert(fingerprint, query.cosine(vector));
-    let is_complete = fill(hub, index, &mut *embedder, &missing, Pace::Search, add)?;
+    fill(hub, index, &mut *embedder, &missing, Pace::Search, add)?;
     let offset = embedder.cosine_offset();
     let cosine = |key| cosines.get(key).map_or(0.0, |cosine| cosine - offset.unwrap_or(0.0));
     let cosines = index.search.rows().iter().map(|row| cosine(&row.key)).collect();
-    Ok(is_complete.then_some(Similarities { cosines, is_calibrated: offset.is_some() }))
+    Ok(Some(Similarities { cosines, is_calibrated: offset.is_some() }))
 }
 
 /// Embeds every skill that has no vector, however long that takes.
-pub fn complete(hub: &Hub, index: &SkillIndex, pace: Pace) -> Result<()> {
+fn complete(hub: &Hub, index: &SkillIndex, pace: Pace) -> Result<()> {
     let Some(mut embedder) = embedder(hub, true)? else { return Ok(()) };
     embedder.query(None)?;
     let stored = keys(Some(embedder.file()));
     let missing = missing(index, |fingerprint| stored.contains(&fingerprint));
-    fill(hub, index, &mut *embedder, &missing, pace, |_, _| {}).map(drop)
+    fill(hub, index, &mut *embedder, &missing, pace, |_, _| {})
 }
 
 fn keys(file: Option<VectorFile>) -> HashSet<u64> {
@@ -90,7 +93,6 @@ fn missing(index: &SkillIndex, has_vector: impl Fn(u64) -> bool) -> Vec<MissingS
     skills.filter(|skill| !has_vector(skill.0)).unique_by(|skill| skill.0).collect()
 }
 
-/// Returns whether all of `missing` have gone to `each`.
 fn fill(
     hub: &Hub,
     index: &SkillIndex,
@@ -98,9 +100,9 @@ fn fill(
     missing: &[MissingSkill],
     pace: Pace,
     each: impl FnMut(u64, &Vector),
-) -> Result<bool> {
-    if missing.is_empty() || !embedder.begin(missing.len(), pace)? {
-        return Ok(missing.is_empty());
+) -> Result<()> {
+    if missing.is_empty() {
+        return Ok(());
     }
     let report =
         |left: usize| hub.observer.progress("Embedding", (missing.len() - left) as u64, missing.len() as u64);
@@ -111,7 +113,7 @@ fn fill(
     };
     file.fill(missing, pace, embed, each)?;
     report(0);
-    Ok(true)
+    Ok(())
 }
 
 /// What a skill says of itself.

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 
 use anyhow::{Context, Result};
-use embeddings::{Model, Pace, Vector, VectorCache, VectorFile};
+use embeddings::{Model, ModelStatus, Pace, Vector, VectorCache, VectorFile};
 use itertools::Itertools;
 use shared::text;
 
@@ -32,9 +32,9 @@ impl Hub<'_> {
         let named =
             self.settings.folders.iter().filter(|_| self.settings.folders_origin == FoldersOrigin::Flag);
         let libraries = named.flat_map(|folder| [OsStr::new("--library"), folder.as_os_str()]);
-        let arguments = [OsStr::new("embed")].into_iter().chain(libraries).collect_vec();
+        let arguments = [OsStr::new("embed")].into_iter().chain(libraries);
         if self.uses_installed_model() {
-            self.vector_cache().start_in_background(self.places, &arguments)
+            self.vector_cache().start_job(self.places, |command| command.args(arguments))
         } else {
             Ok(())
         }
@@ -43,7 +43,18 @@ impl Hub<'_> {
     /// Makes the missing vectors at low priority. It never calls an endpoint, which may cost money.
     pub fn embed_in_background(&self) -> Result<()> {
         let job = || self.with_index(|index| super::complete(self, index, Pace::Background));
-        if self.uses_installed_model() { self.vector_cache().run_in_background(job) } else { Ok(()) }
+        if self.uses_installed_model() { self.vector_cache().run_job(Pace::Background, job) } else { Ok(()) }
+    }
+
+    /// Makes the missing vectors, however long that takes.
+    pub(crate) fn embed_now(&self, index: &SkillIndex) -> Result<()> {
+        if let Some(problem) =
+            self.uses_installed_model().then(|| ModelStatus::check(self.places).problem).flatten()
+        {
+            return Err(problem.into());
+        }
+        let job = || super::complete(self, index, Pace::Reindex);
+        if self.uses_installed_model() { self.vector_cache().run_job(Pace::Reindex, job) } else { job() }
     }
 }
 
@@ -65,20 +76,20 @@ impl Embedder for ModelEmbedder<'_> {
         self.hub.vector_cache().file(&self.model, "skills")
     }
 
-    fn begin(&self, missing: usize, pace: Pace) -> Result<bool> {
-        let created = self.hub.vector_cache().create().context("vectors cannot be stored");
-        if pace == Pace::Search && missing <= Model::MADE_BY_SEARCH {
-            return Ok(true);
+    fn leaves_to_background(&self, missing: usize) -> Result<bool> {
+        if missing <= Model::MADE_BY_SEARCH {
+            return Ok(false);
         }
-        created?;
-        if pace == Pace::Search {
+        if !self.hub.vector_cache().is_busy().context("vectors cannot be stored")? {
+            // The job could tell nobody that a part of the model is damaged.
+            self.model.verified_name()?;
             self.hub.start_embedding()?;
-            let skills = text::count(missing, "skill");
-            self.hub.observer.info(&format!(
-                "Searched by keywords alone, while the model reads {skills} in the background."
-            ));
         }
-        Ok(pace != Pace::Search)
+        let skills = text::count(missing, "skill");
+        self.hub
+            .observer
+            .info(&format!("Searched by keywords alone, while the model reads {skills} in the background."));
+        Ok(true)
     }
 
     fn skills(&mut self, index: &SkillIndex, skills: &[MissingSkill], pace: Pace) -> Result<Vec<Vector>> {

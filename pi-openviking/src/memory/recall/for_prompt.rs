@@ -52,7 +52,7 @@ pub fn for_prompt(env: &Env, request: &RecallRequest, observer: &dyn Observer) -
         _ => search(),
     };
     let prompt = if is_short { "" } else { &request.prompt };
-    let embed = || Meaning::of(env, &crate::mask::secrets(prompt), observer);
+    let embed = || Meaning::of(env, || project.masked(prompt), observer);
     let (turns, meaning) = if Model::is_installed(&env.places) {
         threads::both(find_turns, embed)
     } else {
@@ -139,8 +139,9 @@ impl Selection<'_> {
             matched.extend(now);
         }
         if let Some(meaning) = &self.meaning {
-            let near = index.nearest(meaning, least_for_prompt(prompt), MOST_NEAR)?;
-            current.extend(near.into_iter().map(|it| it.memory).filter(|it| !self.is_in_context(it)));
+            let near = index.nearest(meaning, least_for_prompt(prompt, index.count_current()), MOST_NEAR)?;
+            current.extend(near.iter().map(|it| it.memory.clone()).filter(|it| !self.is_in_context(it)));
+            matched.extend(near.into_iter().map(|it| it.memory));
         }
         let mut seen = HashSet::new();
         for memory in current.iter().filter(|it| !self.forgotten.hides(it)) {

@@ -2,6 +2,8 @@
 //!
 //! Each scope has a file of them, by the hash of a memory's text.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::Result;
 use embeddings::{Model, Pace, Vector, VectorCache, VectorFile};
 use foldhash::HashMap;
@@ -9,7 +11,8 @@ use itertools::Itertools;
 use shared::Observer;
 use shared::search::analysis::{self, Token};
 
-use super::{Importance, Match, MemoryIndex};
+use super::{Importance, Match, MemoryIndex, MemoryStore};
+use crate::history::SearchScope;
 use crate::meaning::{self, Meaning};
 use crate::memory::Scope;
 
@@ -20,6 +23,9 @@ pub const LEAST_FOR_SEARCH: f32 = 0.3;
 const LEAST_FOR_SHORT: f32 = 0.49;
 const LEAST_FOR_LONG: f32 = 0.27;
 const LONG_PROMPT: usize = 10;
+/// Chance does that less often in a small store, so there a short prompt needs only this much more than a long one
+/// for each factor of e in the number of memories.
+const MORE_FOR_SHORT: f32 = 0.035;
 /// A memory is left out if it is further than this below the nearest.
 const BELOW_NEAREST: f32 = 0.15;
 /// The usual cosine between two memories on different subjects.
@@ -29,18 +35,43 @@ const ASSUMED_OTHERS: f32 = 100.0;
 /// How many of the nearest are compared with the mean.
 const CANDIDATES: usize = 50;
 
-/// The similarity that a memory needs to be given for `prompt`.
-pub fn least_for_prompt(prompt: &str) -> f32 {
+/// The similarity that a memory needs to be given for `prompt`, in a store of this many `memories`.
+pub fn least_for_prompt(prompt: &str, memories: usize) -> f32 {
     let words = |token| match token {
         Token::Word(_) => 1,
         Token::Cjk(run) => run.chars().count().div_ceil(2),
     };
     let words: usize = analysis::tokens(prompt).take(LONG_PROMPT).map(words).sum();
-    if words < LONG_PROMPT { LEAST_FOR_SHORT } else { LEAST_FOR_LONG }
+    let for_short = LEAST_FOR_LONG + MORE_FOR_SHORT * (memories.max(10) as f32).ln();
+    if words < LONG_PROMPT { for_short.min(LEAST_FOR_SHORT) } else { LEAST_FOR_LONG }
 }
 
 /// A scope's file, and a document for the hash of each of its current memories.
 type ScopeVectors = (VectorFile, HashMap<u64, u32>);
+
+const PREFIX: &str = "memories-";
+
+fn file_name(scope: &Scope) -> String {
+    format!("{PREFIX}{}", scope.as_str().replace('/', "_"))
+}
+
+impl MemoryStore {
+    /// Makes the missing vectors, drops those of texts that are gone, and returns how many there are.
+    pub fn embed_missing(
+        &self,
+        model: &Model,
+        cache: &VectorCache,
+        pace: Pace,
+        observer: &dyn Observer,
+    ) -> Result<usize> {
+        let scopes = self.scopes()?;
+        cache.remove_others(PREFIX, scopes.iter().map(file_name));
+        scopes
+            .chunks(1)
+            .map(|scope| self.with_index(scope, |index| index.embed_missing(model, cache, pace, observer)))
+            .sum()
+    }
+}
 
 impl MemoryIndex {
     fn vectors(&self, model: &Model, cache: &VectorCache) -> Result<Vec<ScopeVectors>> {
@@ -48,7 +79,7 @@ impl MemoryIndex {
         let docs = self.index.docs().filter(|&doc| self.key(doc).is_within(&current)).collect_vec();
         let of_scope = |scope: &Scope| {
             let own = docs.iter().filter(|&&doc| self.scope_of(doc) == Some(scope));
-            let file = cache.file(model, &format!("memories-{}", scope.as_str().replace('/', "_")));
+            let file = cache.file(model, &file_name(scope));
             (file, own.map(|&doc| (hashes[doc as usize], doc)).collect())
         };
         Ok(self.scopes.iter().map(of_scope).collect())
@@ -62,8 +93,7 @@ impl MemoryIndex {
         )
     }
 
-    /// Makes the missing vectors, drops those of texts that are gone, and returns how many there are.
-    pub fn embed_missing(
+    fn embed_missing(
         &self,
         model: &Model,
         cache: &VectorCache,
@@ -73,7 +103,7 @@ impl MemoryIndex {
         let mut count = 0;
         for (file, mut docs) in self.vectors(model, cache)? {
             count += docs.len();
-            let stored = file.retain(|hash| docs.contains_key(&hash))?;
+            let stored = file.retain(pace, |hash| docs.contains_key(&hash))?;
             docs.retain(|hash, _| !stored.contains(hash));
             let missing = docs.into_iter().sorted_by_key(|it| it.1).collect_vec();
             let embed = |left: &[_]| {
@@ -101,14 +131,14 @@ impl MemoryIndex {
             let missing = docs.iter().map(|(&hash, &doc)| (hash, doc)).collect_vec();
             if (1..=Model::MADE_BY_SEARCH).contains(&missing.len()) {
                 // Neither a cache that cannot be written nor a damaged model is a reason to fail a search.
-                let _ = cache.create();
                 let embed = |left: &[_]| self.embed(model, left, Pace::Search);
                 let _ = file.fill(&missing, Pace::Search, embed, |hash, vector| {
                     found.add(docs[&hash], meaning, vector);
                 });
             }
+            meaning.is_partial.fetch_or(missing.len() > Model::MADE_BY_SEARCH, Ordering::Relaxed);
             if has_stale || missing.len() > Model::MADE_BY_SEARCH {
-                meaning::start_embedding(env, false);
+                meaning::start_embedding(env, SearchScope::default());
             }
         }
         let best = found.similarities(model);

@@ -54,7 +54,7 @@ pub(crate) fn path(places: &Places) -> PathBuf {
 /// The error is not [`Damaged`], which would have the caller build its index again.
 fn damaged(_: Damaged) -> Problem {
     Problem::new("modelDamaged", "the embedding model is damaged or unreadable")
-        .hint("run `model install` again")
+        .hint("`skill-hub model install` or `pi-openviking model install` replaces it")
 }
 
 impl Model {
@@ -82,7 +82,7 @@ impl Model {
     }
 
     /// The name, once every block of the file has been checked.
-    pub(crate) fn verified_name(&self) -> Result<&'static str, Problem> {
+    pub fn verified_name(&self) -> Result<&'static str, Problem> {
         self.file.verify().map(|()| self.name()).map_err(damaged)
     }
 
