@@ -67,8 +67,9 @@ for (const version of VERSIONS) {
     for (const when of ["as stored", "after reindex"]) {
       for (const [fact, prompt] of Object.entries(REWORDED)) {
         user.configure({ ...user.settings, scoreThreshold: 0 });
-        const { results } = await user.viking(["search", prompt, "--scope=viking://user/memories"]);
-        t.diagnostic(`${when}: ${results.find(({ text }) => text === fact).score.toFixed(3)} for "${prompt}"`);
+        const search = async () => (await user.json(TOOL, ["search", prompt, "--scope=viking://user/memories"])).json;
+        const hit = async () => (await search()).results.find(({ text }) => text === fact);
+        t.diagnostic(`${when}: ${(await until(hit, "the copy to be indexed")).score.toFixed(3)} for "${prompt}"`);
         user.configure(user.settings);
         assert.ok((await recall(user, prompt))?.includes(fact), prompt);
       }

@@ -3,6 +3,7 @@
  *
  *   node tests/bench/quality/skills.ts LIBRARY QUERIES.jsonl... [--by-meaning MODEL | --config FILE] [--cache DIR]
  *
+ * LIBRARY is a folder, or a `.jsonl` file of `{"name", "description"}`.
  * A query is `{"set", "query", "relevant": [names]}`; an empty `relevant` is a prompt that needs no skill.
  * `--config` is a `skill-hub.json`, to measure with an endpoint; `--cache` keeps their vectors between runs.
  */
@@ -11,14 +12,20 @@ import { resolve } from "node:path";
 import { parseArgs } from "node:util";
 import { BY_MEANING, installChosenModel } from "../../harness/embedding-model.ts";
 import { Sandbox } from "../../harness/sandbox.ts";
+import { parseLines } from "../../pi-openviking/viking.ts";
+import { skillText } from "../../skill-hub/hub.ts";
 
 process.env.PROFILE ??= "release";
 const { values, positionals } = parseArgs({
   allowPositionals: true,
   options: { ...BY_MEANING, config: { type: "string" }, cache: { type: "string" } },
 });
-const [library, ...files] = positionals.map((path) => resolve(path));
+const [source, ...files] = positionals.map((path) => resolve(path));
 const box = new Sandbox();
+const library = source.endsWith(".jsonl") ? box.path("library") : source;
+for (const { name, description } of library === source ? [] : parseLines(readFileSync(source, "utf8"))) {
+  box.write(`library/${name}/SKILL.md`, skillText(name, JSON.stringify(description), ""));
+}
 installChosenModel(box, values);
 if (values.cache) box.env.XDG_CACHE_HOME = resolve(values.cache);
 if (values.config) box.write("~/.pi/agent/skill-hub.json", readFileSync(values.config));
@@ -50,10 +57,7 @@ async function measure({ query, relevant }) {
 
 await ask("reindex");
 for (const file of files) {
-  const queries = readFileSync(file, "utf8")
-    .trim()
-    .split("\n")
-    .map((line) => JSON.parse(line));
+  const queries = parseLines(readFileSync(file, "utf8"));
   const table = {};
   for (const [set, members] of Map.groupBy(queries, (query) => query.set)) {
     const rows = [];

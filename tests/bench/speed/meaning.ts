@@ -48,6 +48,9 @@ export const meaning = {
       await viking("search", [QUESTION], { ...ANY_ANSWER, note: `memories and sessions, ${note}` });
     }
 
+    // The first search of each kind builds its index.
+    await box.hub("search", "pdf");
+    await box.run("pi-openviking", ["search", QUESTION]);
     await searches("no model", true);
     for (const [tool, time] of [
       ["pi-openviking", viking],

@@ -18,14 +18,14 @@ use crate::memory::Scope;
 
 /// The similarity that a memory needs for a search.
 pub const LEAST_FOR_SEARCH: f32 = 0.3;
-/// The similarity that a memory needs to be given unasked, for a prompt of fewer than `LONG_PROMPT` words and for
-/// any other. A short prompt comes near any memory that has one of its words, and seldom says enough to need one.
-const LEAST_FOR_SHORT: f32 = 0.49;
-const LEAST_FOR_LONG: f32 = 0.27;
-const LONG_PROMPT: usize = 10;
-/// Chance does that less often in a small store, so there a short prompt needs only this much more than a long one
-/// for each factor of e in the number of memories.
-const MORE_FOR_SHORT: f32 = 0.035;
+/// The similarity that a memory needs to be given unasked, for a prompt in prose of at least `PROSE_WORDS` words.
+const LEAST_FOR_PROSE: f32 = 0.25;
+const PROSE_WORDS: usize = 10;
+/// Any other prompt needs more. A short one comes near any memory that has one of its words, and one that names a
+/// file or an identifier is usually an edit that needs no memory.
+const LEAST_FOR_OTHERS: f32 = 0.49;
+/// Chance matches are rarer in a small store, so there the extra is only this times the logarithm of its size.
+const EXTRA_BY_SIZE: f32 = 0.04;
 /// A memory is left out if it is further than this below the nearest.
 const BELOW_NEAREST: f32 = 0.15;
 /// The usual cosine between two memories on different subjects.
@@ -41,9 +41,13 @@ pub fn least_for_prompt(prompt: &str, memories: usize) -> f32 {
         Token::Word(_) => 1,
         Token::Cjk(run) => run.chars().count().div_ceil(2),
     };
-    let words: usize = analysis::tokens(prompt).take(LONG_PROMPT).map(words).sum();
-    let for_short = LEAST_FOR_LONG + MORE_FOR_SHORT * (memories.max(10) as f32).ln();
-    if words < LONG_PROMPT { for_short.min(LEAST_FOR_SHORT) } else { LEAST_FOR_LONG }
+    let words: usize = analysis::tokens(prompt).take(PROSE_WORDS).map(words).sum();
+    let is_code =
+        |it: &[u8]| it[0].is_ascii_alphanumeric() && b"./_".contains(&it[1]) && it[2].is_ascii_lowercase();
+    if words >= PROSE_WORDS && !prompt.as_bytes().windows(3).any(is_code) {
+        return LEAST_FOR_PROSE;
+    }
+    (LEAST_FOR_PROSE + EXTRA_BY_SIZE * (memories.max(10) as f32).ln()).min(LEAST_FOR_OTHERS)
 }
 
 /// A scope's file, and a document for the hash of each of its current memories.
@@ -183,5 +187,21 @@ impl NearestMemories {
             (*doc, cosine - (with_all - usual) / (self.count + ASSUMED_OTHERS))
         };
         self.best.iter().map(similarity).sorted_by(|a, b| b.1.total_cmp(&a.1)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_prompt_or_an_edit_needs_a_nearer_memory_and_more_so_in_a_large_store() {
+        let prose = least_for_prompt("Can a customer bring 2.5 tons of luggage on one crossing?", 500);
+        for other in ["how do i exit vim", "Delete the block at the bottom of main.go, and leave the rest"] {
+            assert!(
+                prose < least_for_prompt(other, 5)
+                    && least_for_prompt(other, 5) < least_for_prompt(other, 500)
+            );
+        }
     }
 }
