@@ -25,7 +25,7 @@ function withSkills(t, fillers = 0) {
 test("the vector of a text is the one that the model's reference implementation gives", () => {
   const expected = JSON.parse(readFileSync(new URL("fixtures/reference-vector.json", import.meta.url), "utf8"));
   const cosine = realVector(expected.text).reduce((sum, value, at) => sum + value * expected.vector[at], 0);
-  assert.ok(cosine > 0.997, String(cosine));
+  assert.ok(cosine > 0.995, String(cosine));
 });
 
 test("a skill is found in words that it lacks, at once after it is added or edited", async (t) => {

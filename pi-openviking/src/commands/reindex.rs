@@ -30,7 +30,9 @@ pub fn run(cx: &Context) -> Result<Answer> {
         reindexed => Some(reindexed?),
     };
     let mut report = json!(on_server.as_ref().unwrap_or(&Reindexed { files: 0, failed: 0 }));
-    report["embedded"] = json!(embedded);
+    if let Some(embedded) = &embedded {
+        report["embedded"] = json!(embedded);
+    }
     let lines = embedded.iter().map(render_embedded).chain(on_server.iter().map(render));
     cx.ui.report(&report, |_| lines.collect::<Vec<_>>().join("\n"))?;
     Ok(on_server.is_none_or(|it| it.failed == 0).into())
