@@ -128,7 +128,9 @@ describe("the life of a managed server", async () => {
     }
     await terminal.see(/Chat model, for checkpoints[\s\S]*Your Ollama/);
     terminal.press("Enter");
-    await until(() => /\[exit/.test(terminal.screen()), "setup", SLOW.timeout);
+    await until(() => /Download all-MiniLM|\[exit/.test(terminal.screen()), "setup", SLOW.timeout);
+    terminal.press("n");
+    await terminal.see(/`model install` does it later[\s\S]*\[exit/);
     assert.match(terminal.screen(), /Embedding model: openai\/e\. Chat model: none\.[\s\S]*\[exit 0\]/);
     assert.doesNotMatch(terminal.screen() + (await owner.run(TOOL, ["server", "status"])).stdout, /a-model-key/);
     assert.equal((await owner.viking(["search", early.content])).results[0].uri, early.uri);
