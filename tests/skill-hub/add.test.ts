@@ -275,5 +275,7 @@ test("with no library, hints name well-known ones, and setup fetches only the on
   terminal.press("Down", "Enter");
   await terminal.see(/Install all/);
   terminal.press("Enter");
+  await terminal.see(/Download all-MiniLM/);
+  terminal.press("n");
   await terminal.see(/installed kiln[\s\S]*\[exit 0\]/);
 });

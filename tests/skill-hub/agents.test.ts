@@ -251,6 +251,8 @@ test("a default from setup applies where no flag is given, and a project cannot 
   terminal.press("Down", "Enter");
   await terminal.see(/What is this project/);
   terminal.press("Enter");
+  await terminal.see(/Download all-MiniLM/);
+  terminal.press("n");
   await terminal.see(/\[exit 0\]/);
   assert.deepEqual(JSON.parse(user.read("~/.pi/agent/skill-hub.json")), {
     agents: ["pi", "claude-code"],

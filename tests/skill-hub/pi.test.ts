@@ -125,6 +125,8 @@ test("setup offers the same in a terminal, and takes flags without one", async (
   terminal.type("kubectl");
   await terminal.see(/Install all/);
   terminal.press("Enter");
+  await terminal.see(/Download all-MiniLM/);
+  terminal.press("n");
   await terminal.see(/installed kubernetes-debug[\s\S]*\[exit 0\]/);
   assert.equal(user.manifest().skills.length, 2);
 });
