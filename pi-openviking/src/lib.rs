@@ -19,3 +19,4 @@ pub mod recording;
 pub mod session;
 pub mod status;
 pub mod tools;
+pub mod view;

@@ -1,4 +1,4 @@
-/** The `catch-up` and `embed` processes that are left running when a command or a Pi ends. */
+/** The `catch-up`, `embed` and `view --prepare` processes that are left running when a command or a Pi ends. */
 import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { until } from "./deadline.ts";
 
@@ -16,7 +16,7 @@ function noneLeft(box, act?) {
   const pids = existsSync("/proc") ? readdirSync("/proc").map(Number).filter(Boolean) : [];
   const left = pids.filter((pid) => {
     const line = commandLine(box, pid);
-    const isDetached = ["catch-up", "embed"].includes(line?.split("\0")[1]);
+    const isDetached = /^[^\0]*\0(catch-up|embed|view\0--prepare)\0/.test(line ?? "");
     if (isDetached) act?.(pid);
     // A process that is still starting has an empty command line, and may turn out to be one.
     return isDetached || line === "";

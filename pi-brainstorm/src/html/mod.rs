@@ -1,12 +1,13 @@
 //! Exports a meeting as one HTML file that needs no network and runs no script.
 
-mod markdown;
-
 use std::{fmt, io};
 
 use askama::Template;
+use askama::filters::Safe;
 use itertools::Itertools;
+use regex::regex;
 use shared::text;
+use shared_html::{Annotator, Link};
 
 use crate::meeting::report::{Absence, MeetingReport};
 use crate::meeting::status::MeetingStatus;
@@ -47,12 +48,38 @@ impl HtmlExport<'_> {
         self.report.is_some_and(|report| !report.discussed.is_empty())
     }
 
+    /// What stands above an entry's text. In a meeting that we ran, the headline repeats a line of that text, so
+    /// only its mark is shown, such as `[cut off]`.
+    fn headline<'r>(&self, row: &'r IndexRow) -> Option<&'r str> {
+        if self.report.is_none() {
+            return Some(row.headline());
+        }
+        regex!(r"^\[[a-z ]+\]").find(row.headline()).map(|mark| mark.as_str())
+    }
+
     /// The entries of each phase, in the order of the seats, so that a speaker keeps its column.
     fn phases(&self) -> impl Iterator<Item = Vec<&IndexRow>> {
         let seats = self.report.map_or(&[][..], |report| &report.seats);
         let column = |row: &&IndexRow| seats.iter().take_while(|seat| seat.name != row.speaker).count();
         let phases = self.rows.chunk_by(|a, b| a.phase == b.phase);
         phases.map(move |rows| rows.iter().sorted_by_key(column).collect())
+    }
+}
+
+fn markdown(text: &str) -> Safe<String> {
+    shared_html::markdown(text, &Citations)
+}
+
+/// Links each citation, such as `[0003]`, to that entry.
+struct Citations;
+
+impl Annotator for Citations {
+    fn links(&self, text: &str) -> Vec<Link> {
+        let link = |citation: regex::Match| Link {
+            bytes: citation.range(),
+            href: format!("#entry-{}", citation.as_str().trim_matches(['[', ']'])),
+        };
+        regex!(r"\[[0-9]{4,6}\]").find_iter(text).map(link).collect()
     }
 }
 
@@ -79,5 +106,16 @@ impl SeatReport {
     fn why_moved<'a>(&self, answer: &'a Position) -> Option<&'a str> {
         let before = (1..answer.step).rev().find_map(|step| self.answer_in(step)?.group)?;
         answer.because.as_deref().filter(|_| answer.group != Some(before))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_citation_links_to_its_entry() {
+        let html = markdown("As [0003] says, and not [12].").0;
+        assert_eq!(html, "<p>As <a href=\"#entry-0003\">[0003]</a> says, and not [12].</p>\n");
     }
 }

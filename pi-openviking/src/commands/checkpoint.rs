@@ -6,18 +6,16 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use pi_openviking::background::checkpoint_worker::{SessionSteps, StepCause};
 use pi_openviking::chat_model::{ModelChoice, Models, Purpose};
-use pi_openviking::context::checkpoint::{
-    CheckpointChain, CheckpointStatus, CheckpointWriter, StoredCheckpoint,
-};
+use pi_openviking::context::checkpoint::{CheckpointChain, CheckpointWriter, StoredCheckpoint};
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use pi_openviking::recording::sync::{SyncOutcome, Syncer};
 use pi_openviking::session::{Leaf, SessionHeader, discovery};
+use pi_openviking::status::rows::checkpoint_rows;
 use serde_json::json;
 use shared::cli::Answer;
-use shared::text::count;
 use shared::{Observer, Problem};
 
-use super::{Context, hint_row, table};
+use super::{Context, table};
 
 /// Show a session's checkpoints, read one, or make those that are due
 #[derive(clap::Args)]
@@ -93,7 +91,7 @@ impl Args {
             return show(cx, &chain, id.as_deref().unwrap_or_default().trim());
         }
 
-        let mut text = table(&rows(&status));
+        let mut text = table(&checkpoint_rows(&status));
         for StoredCheckpoint { completed_at, checkpoint, .. } in &chain.checkpoints {
             write!(text, "\n{completed_at}  {}  {}", checkpoint.checkpoint_id, checkpoint.source_archive_id)?;
         }
@@ -145,34 +143,4 @@ fn show(cx: &Context, chain: &CheckpointChain, id: &str) -> Result<Answer> {
     ]);
     cx.ui.report(stored, |_| format!("{head}\n\n{}", checkpoint.narrative))?;
     Ok(Answer::Yes)
-}
-
-/// The rows about checkpoints, which `status` prints too.
-pub fn rows(status: &CheckpointStatus) -> Vec<(&'static str, String)> {
-    let (state, backlog) = (status.state.replace('_', " "), count(status.pending, "archive"));
-    let summary =
-        format!("{state}: {} made, backlog {backlog} ({} tokens)", status.consumed, status.backlog_tokens);
-    let mut rows = vec![("Checkpoints", summary)];
-    match status.state {
-        "off" if status.cause.is_none() => {
-            rows.push(hint_row("no model writes them; set `chatModel` to \"session\", or name a model"));
-        }
-        "not_needed" => rows
-            .push(("", "they begin at half of the model's window; `checkpoint run` makes them now".into())),
-        _ => {}
-    }
-    if status.today.calls > 0 {
-        rows.push(("", format!("today {}", super::learn::describe_usage(&status.today))));
-    }
-    if let Some(cause) = &status.cause {
-        rows.push(("", format!("cause: {cause}")));
-        if status.state == "failed" {
-            let hint = "fix the cause, then run `pi-openviking checkpoint retry` or `/viking retry`";
-            rows.push(hint_row(hint));
-        } else if let Some(retry) = &status.retry {
-            rows.push(("", format!("next try from {}", retry.retry_at)));
-            rows.extend(retry.failure.hint.as_ref().map(hint_row));
-        }
-    }
-    rows
 }

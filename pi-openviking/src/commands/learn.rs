@@ -12,6 +12,7 @@ use pi_openviking::history::{self, SearchScope};
 use pi_openviking::memory::learn::{self, LearningReport, UnreadSession};
 use pi_openviking::session::discovery::FoundFile;
 use pi_openviking::session::{Agent, Leaf, SessionHeader, discovery, lookup};
+use pi_openviking::status::rows::describe_usage;
 use serde_json::json;
 use shared::cli::Answer;
 use shared::text::count;
@@ -34,13 +35,6 @@ pub struct Args {
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
-}
-
-/// `2 calls, 5120 tokens, $0.02`.
-pub fn describe_usage(usage: &ChatUsage) -> String {
-    let about = if usage.estimated { "about " } else { "" };
-    let cost = usage.cost.map(|cost| format!(", ${cost:.2}")).unwrap_or_default();
-    format!("{}, {about}{} tokens{cost}", count(usage.calls as usize, "call"), usage.tokens())
 }
 
 impl Args {

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 use pi_openviking::background::detached;
 use pi_openviking::memory::replica::ReplicaPart;
-use pi_openviking::memory::store::MemoryStore;
 use pi_openviking::memory::transfer::MemoryExport;
 use pi_openviking::memory::{self, Memory, Origin, Scope};
 
@@ -191,12 +190,8 @@ impl Args {
 
 /// The memories that a listing or an export covers, with the retired ones.
 fn stored(cx: &Context, caller: &Caller, all_projects: bool) -> Result<Vec<Memory>> {
-    let store = MemoryStore::new(&caller.env);
-    if all_projects {
-        caller.actor.check_is_user("see the memories of other projects")?;
-    }
-    let is_wide = all_projects && caller.env.config.enabled;
-    store.list(&if is_wide { store.scopes()? } else { caller.memory()?.scopes }, cx.ui)
+    let project = caller.memory_of(all_projects)?;
+    project.store.list(&project.scopes, cx.ui)
 }
 
 fn list(cx: &Context, caller: &Caller, all: bool, all_projects: bool) -> Result<()> {

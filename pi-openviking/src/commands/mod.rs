@@ -23,6 +23,7 @@ mod sync;
 mod tools;
 mod uninstall;
 mod verify;
+mod view;
 
 use anyhow::{Result, ensure};
 use embeddings::command::ModelCommand;
@@ -53,6 +54,7 @@ const EXTENSION: Extension = Extension {
         ("guard.ts", include_str!("../../extension/guard.ts")),
         ("tools.json", include_str!("../../extension/tools.json")),
         ("recorder.ts", include_str!("../../extension/recorder.ts")),
+        ("view-command.ts", include_str!("../../extension/view-command.ts")),
         ("viking.ts", include_str!("../../extension/viking.ts")),
     ],
 };
@@ -84,6 +86,7 @@ enum Command {
     Recall(recall::Args),
     Search(search::Args),
     Memory(memory::Args),
+    View(view::Args),
     Learn(learn::Args),
     #[command(flatten)]
     Connect(connect::Command),
@@ -201,6 +204,7 @@ pub fn run(cli: Cli, places: &Places, ui: &Ui) -> Result<Answer> {
         Command::Recall(args) => args.run(&cx),
         Command::Search(args) => args.run(&cx),
         Command::Memory(args) => args.run(&cx),
+        Command::View(args) => args.run(&cx),
         Command::Learn(args) => args.run(&cx),
         Command::Connect(command) => command.run(&cx),
         Command::Mcp(args) => args.run(&cx),
@@ -251,10 +255,6 @@ fn confirm(ui: &Ui, consequence: &str, question: &str) -> Result<()> {
 /// The words of an argument, or stdin for `-`.
 fn words_or_stdin(words: &[String]) -> Result<String> {
     if words == ["-"] { read_stdin() } else { Ok(words.join(" ")) }
-}
-
-fn hint_row(hint: impl std::fmt::Display) -> (&'static str, String) {
-    ("", format!("hint: {hint}"))
 }
 
 /// Labels in one column and their values in the next.

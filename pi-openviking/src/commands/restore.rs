@@ -7,12 +7,12 @@ use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use pi_openviking::recording::restore::{check_output, restore};
 use pi_openviking::recording::server_storage::{SessionList, SessionRecord};
 use pi_openviking::recording::sync::SyncJournal;
+use pi_openviking::status::rows::entries;
 use serde_json::json;
 use shared::cli::Answer;
 use shared::{Observer, Problem};
 
 use super::Context;
-use super::sync::entries;
 
 /// Rebuild a session file from the server, for Pi to resume
 #[derive(clap::Args)]

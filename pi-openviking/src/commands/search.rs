@@ -1,16 +1,15 @@
 //! The `search` command searches past sessions and memories.
 
-use anyhow::{Result, bail};
-use jiff::ZonedDateTime;
+use anyhow::Result;
 use pi_openviking::config::Env;
-use pi_openviking::history::dates::{self, Period};
+use pi_openviking::history::dates;
 use pi_openviking::memory::search::SearchResult;
 use pi_openviking::session::Agent;
 use pi_openviking::tools::ToolReport;
 use pi_openviking::tools::search::{DEFAULT_LIMIT, MergedHits, SearchRequest};
 use serde_json::json;
+use shared::Observer;
 use shared::cli::{Answer, styled};
-use shared::{Observer, Problem};
 
 use super::{Context, PageArgs, SessionArg, words_or_stdin};
 
@@ -56,8 +55,9 @@ impl Args {
             limit: self.limit.into(),
             local: self.local,
             all_projects: self.all_projects,
-            period: self.period()?,
+            period: dates::between(self.since.as_deref(), self.until.as_deref())?,
             agent: self.agent,
+            ..SearchRequest::default()
         };
         let hits = request.run(&caller)?;
         let text = if cx.ui.is_json() {
@@ -68,18 +68,6 @@ impl Args {
         };
         cx.print_page(ToolReport { fields: json!(hits), text }, self.paging.page())?;
         Ok((!hits.results.is_empty()).into())
-    }
-
-    fn period(&self) -> Result<Option<Period>> {
-        let parse = |text: &Option<String>| {
-            text.as_ref().map(|text| dates::parse(text, &ZonedDateTime::now())).transpose()
-        };
-        let (since, until) = (parse(&self.since)?, parse(&self.until)?);
-        let period = since.map_or(0, |it| it.start)..until.map_or(u32::MAX, |it| it.end);
-        if period.is_empty() {
-            bail!(Problem::new("usage", "--since is later than --until").hint("swap the two"));
-        }
-        Ok((self.since.is_some() || self.until.is_some()).then_some(period))
     }
 
     /// The hits in colour, followed by the command to try next.

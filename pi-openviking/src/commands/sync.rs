@@ -11,6 +11,7 @@ use pi_openviking::memory::replica::ReplicaPart;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, ModelCalls};
 use pi_openviking::recording::sync::{SyncJournal, SyncOutcome, SyncReport, Syncer};
 use pi_openviking::session::{Leaf, SessionHeader, discovery, lookup};
+use pi_openviking::status::rows::entries;
 use serde::Serialize;
 use shared::cli::{Answer, Ui};
 use shared::text::count;
@@ -228,11 +229,6 @@ impl Observer for FileProgress<'_> {
             self.ui.progress(self.label, done, self.total);
         }
     }
-}
-
-/// `1 entry`, `2 entries`.
-pub fn entries(n: usize) -> String {
-    format!("{n} {}", if n == 1 { "entry" } else { "entries" })
 }
 
 /// Describes the model calls, if there are any.

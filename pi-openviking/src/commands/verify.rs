@@ -7,10 +7,10 @@ use pi_openviking::config::Exclusion;
 use pi_openviking::openviking::client::{CONNECT_DEADLINE, Server};
 use pi_openviking::recording::verify::{VerifyCounts, VerifyReport, verify};
 use pi_openviking::session::{Leaf, SessionHeader, lookup};
+use pi_openviking::status::rows::entries;
 use shared::cli::Answer;
 use shared::text::count;
 
-use super::sync::entries;
 use super::{Context, events};
 
 const MAX_LISTED: usize = 5;

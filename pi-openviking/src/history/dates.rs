@@ -47,6 +47,27 @@ pub fn parse(text: &str, now: &ZonedDateTime) -> Result<Period, Problem> {
     })
 }
 
+/// The period between `--since` and `--until`, or `None` if neither is given.
+pub fn between(since: Option<&str>, until: Option<&str>) -> Result<Option<Period>, Problem> {
+    let parsed = |text: Option<&str>| text.map(|text| parse(text, &ZonedDateTime::now())).transpose();
+    let period = parsed(since)?.map_or(0, |it| it.start)..parsed(until)?.map_or(u32::MAX, |it| it.end);
+    if period.is_empty() {
+        return Err(Problem::new("usage", "--since is later than --until").hint("swap the two"));
+    }
+    Ok(since.or(until).map(|_| period))
+}
+
+/// A time in ISO 8601, in the unit of a [`Period`].
+pub fn seconds_of(timestamp: &str) -> Option<u32> {
+    timestamp.parse().ok().map(seconds)
+}
+
+/// A time in ISO 8601 as the user's clock showed it.
+pub fn local_time(timestamp: Option<&str>) -> String {
+    let Some(Ok(time)) = timestamp.map(str::parse::<Timestamp>) else { return "undated".into() };
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+}
+
 /// The days or months that a query names, in UTC. One without a year stands for each of `years`.
 pub fn mentioned(query: &str, years: Range<i16>) -> Vec<Period> {
     let query = shared::text::head(query, 1000).to_lowercase();

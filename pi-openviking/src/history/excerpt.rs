@@ -32,6 +32,34 @@ impl Excerpt {
     }
 }
 
+/// Finds where a query's words stand in any text.
+pub struct QueryMarker(HistoryQuery);
+
+impl QueryMarker {
+    pub fn new(query: &str) -> Self {
+        Self(HistoryQuery::parse(query, super::dates::ALWAYS))
+    }
+
+    pub fn marks(&self, text: &str) -> Vec<Range<usize>> {
+        if self.0.parts.is_empty() {
+            return Vec::new();
+        }
+        joined(Excerpter::new(&self.0, &[]).matches(text).into_iter().map(|found| found.0))
+    }
+}
+
+/// Sorted `ranges`, with those that touch made one.
+fn joined(ranges: impl Iterator<Item = Range<usize>>) -> Vec<Range<usize>> {
+    let mut joined: Vec<Range<usize>> = Vec::new();
+    for range in ranges {
+        match joined.last_mut() {
+            Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
+            _ => joined.push(range),
+        }
+    }
+    joined
+}
+
 impl<'q> Excerpter<'q> {
     pub fn new(query: &'q HistoryQuery, weights: &'q [f32]) -> Self {
         Self { query, weights, part_of_word: HashMap::new() }
@@ -60,14 +88,10 @@ impl<'q> Excerpter<'q> {
             end = line[..end].rfind(' ').filter(|&at| at > first && end - at < 30).unwrap_or(end);
         }
         let (opening, closing) = (if start > 0 { "…" } else { "" }, if end < line.len() { "…" } else { "" });
-        let mut matches: Vec<Range<usize>> = Vec::new();
-        for (at, _) in found.iter().filter(|(at, _)| at.start >= start && at.start < end) {
-            let at = at.start - start + opening.len()..at.end.min(end) - start + opening.len();
-            match matches.last_mut() {
-                Some(last) if at.start <= last.end => last.end = last.end.max(at.end),
-                _ => matches.push(at),
-            }
-        }
+        let inside = found.iter().map(|found| &found.0).filter(|at| at.start >= start && at.start < end);
+        let matches = joined(
+            inside.map(|at| at.start - start + opening.len()..at.end.min(end) - start + opening.len()),
+        );
         Excerpt { text: format!("{opening}{}{closing}", &line[start..end]), matches }
     }
 

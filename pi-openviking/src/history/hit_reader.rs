@@ -2,7 +2,6 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -17,8 +16,8 @@ use super::passages::{Passage, PassageKind, forgettable_parts};
 use super::rank::Candidate;
 use super::searchable_text::{SearchableText, TextRole};
 use super::segment_writer::{self, PassageLocation};
+use super::session_list::first_prompt;
 use crate::mask::EnvWords;
-use crate::session::entry::OutputSource;
 use crate::session::{self, Agent, lines};
 
 /// An error or other output gets at most this many characters, which leaves room for what was done about it.
@@ -128,7 +127,8 @@ impl<'a> HitReader<'a> {
         let info = file.info.as_ref().ok_or(Damaged)?;
         if let Entry::Vacant(vacant) = self.sessions.entry(candidate.file) {
             let env_words = env_words(self.index, candidate.file)?;
-            vacant.insert((title(file, info.body_offset, &env_words).unwrap_or_default(), env_words));
+            let title = first_prompt(file.agent, &file.path, info.body_offset, &env_words, 60);
+            vacant.insert((title.unwrap_or_default(), env_words));
         }
         let Some(own) = self.passage(candidate.file, doc)? else { return Ok(None) };
         let own_width =
@@ -218,22 +218,4 @@ pub fn env_words(index: &HistoryIndex, file: usize) -> Result<EnvWords, Damaged>
         words.add(searchable.env_words);
     }
     Ok(words)
-}
-
-/// How the first prompt of a session begins, if it comes early in the file.
-fn title(
-    IndexedFile { agent, path, .. }: &IndexedFile,
-    body_offset: u64,
-    env_words: &EnvWords,
-) -> Option<String> {
-    let mut title = None;
-    let _ = agent.each_record_until(path, body_offset..body_offset + (1 << 20), |line| {
-        let text = line.text();
-        // This test saves parsing most lines.
-        let entries = if text.contains("\"user\"") { agent.entries(&text) } else { Vec::new() };
-        let mut texts = entries.iter().filter_map(|entry| SearchableText::of(entry, OutputSource::default()));
-        title = texts.find(|it| it.role == TextRole::User).map(|it| it.text);
-        Ok(if title.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-    });
-    Some(shared::text::one_line(shared::text::head(&env_words.mask(&title?), 200), 60))
 }

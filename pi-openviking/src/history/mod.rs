@@ -15,6 +15,7 @@ mod scope;
 mod search;
 mod searchable_text;
 mod segment_writer;
+pub mod session_list;
 mod strong_match;
 mod surrounding_turns;
 mod typos;
@@ -22,6 +23,7 @@ mod vectors;
 
 use shared::observer::Silent;
 
+pub use self::excerpt::QueryMarker;
 pub use self::hit_reader::HistoryHit;
 pub use self::index::{IndexingBudget, OpenedIndex, count_logs, erase, newest_session_files, session_ids};
 pub use self::passages::forgettable_parts;

@@ -21,6 +21,8 @@ pub struct SearchScope<'a> {
     pub agent: Option<Agent>,
     /// The id of a session to leave out.
     pub except: Option<&'a str>,
+    /// The id of the only session to cover.
+    pub only: Option<&'a str>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -92,7 +94,9 @@ impl<'a> SessionFilter<'a> {
         let is_hashed = |project: &&Path| {
             file.path.iter().any(|it| *it == *sha256_hex(project.as_os_str().as_encoded_bytes()))
         };
-        let is_left_out = self.scope.except == Some(&info.id) || !self.agents.contains(&file.agent);
+        let is_left_out = self.scope.except == Some(&info.id)
+            || self.scope.only.is_some_and(|id| id != info.id)
+            || !self.agents.contains(&file.agent);
         match self.of_folder(info.cwd.as_deref().or_else(|| Some(project).filter(is_hashed))) {
             Visibility::Searched if is_left_out => Visibility::OutOfScope,
             visibility => visibility,

@@ -58,6 +58,8 @@ pub struct HistorySearch<'a> {
     pub for_model: bool,
     /// Return only the matches that meet [`MatchThreshold`], and correct no typo.
     pub strong_only: bool,
+    /// The query's last word may be unfinished.
+    pub is_typing: bool,
     /// A filter on the text around each passage. The passage is not shown if it returns false.
     pub admit: &'a dyn Fn(&str) -> bool,
 }
@@ -85,7 +87,7 @@ impl HistorySearch<'_> {
         let near = near.transpose()?.unwrap_or_default();
         let ranking = PassageRanking::new(index, &lists, query, near.clone());
         if !self.strong_only
-            && let Some(query) = &typos::corrected(index, query, &ranking.doc_frequencies)?
+            && let Some(query) = &typos::corrected(index, query, &ranking.doc_frequencies, self.is_typing)?
         {
             return self.hits(
                 env,

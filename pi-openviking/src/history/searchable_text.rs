@@ -1,16 +1,11 @@
 //! The text of an entry that search may see: masked, and without what a program injected.
 
-use std::borrow::Cow;
-
 use serde::Serialize;
 
 use super::passages::{Passage, PassageKind};
 use crate::mask::{EnvWords, Sensitivity};
 use crate::session::entry::{self, Entry, EntryPart, OutputSource, Speaker};
-use crate::session::masking;
-
-/// The opening tags of the blocks that we or Pi inject into a message.
-const INJECTED_TAGS: [&str; 3] = ["openviking-context", "openviking-checkpoint", "skill name="];
+use crate::session::{injected, masking};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -100,7 +95,7 @@ impl SearchableText {
 
     /// Masks and appends `text`. `argument` is its name if it is an argument of a tool call.
     fn add(&mut self, argument: Option<&str>, text: &str, sensitivity: Sensitivity) {
-        let text = without_injected(text);
+        let text = injected::without_blocks(text);
         let text = match argument {
             Some(name) => masking::masked_argument(name, &text, sensitivity, &mut self.env_words),
             None => masking::masked(&text, sensitivity, &mut self.env_words),
@@ -113,23 +108,4 @@ impl SearchableText {
     pub(super) fn passages(&self) -> impl Iterator<Item = Passage> {
         self.sections.iter().flat_map(|section| section.clone().split(&self.text))
     }
-}
-
-fn without_injected(text: &str) -> Cow<'_, str> {
-    let (mut kept, mut copied) = (String::new(), 0);
-    let mut tags = INJECTED_TAGS.to_vec();
-    for at in memchr::memchr_iter(b'<', text.as_bytes()) {
-        let rest = &text[at + 1..];
-        let Some(which) = tags.iter().position(|name| at >= copied && rest.starts_with(name)) else {
-            continue;
-        };
-        let closing = format!("</{}>", tags[which].trim_end_matches(" name="));
-        if let Some(end) = rest.find(&closing) {
-            kept.push_str(&text[copied..at]);
-            copied = at + 1 + end + closing.len();
-        } else {
-            tags.remove(which);
-        }
-    }
-    if copied == 0 { text.into() } else { (kept + &text[copied..]).into() }
 }

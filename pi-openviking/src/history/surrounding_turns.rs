@@ -75,12 +75,7 @@ impl SurroundingTurns {
         let session = env.open_session_with(file, SessionHeader::read_any(file)?)?;
         let Some(hit) = session.tree.find(entry_id) else { return Ok(None) };
         let entries = session.entries();
-        let mut is_descendant = vec![false; entries.len()];
-        for index in session.tree.parents_first() {
-            is_descendant[index] =
-                index == hit || entries[index].parent().is_some_and(|parent| is_descendant[parent]);
-        }
-        let branch = session.tree.branch(is_descendant.iter().rposition(|&it| it));
+        let branch = session.tree.branch_through(hit);
         let at = branch.iter().position(|&index| index == hit).unwrap_or_default();
         let edits = (0..entries.len()).filter(|_| for_model).map(|index| session.edit_target(index));
         let edited: Vec<usize> = edits.filter_map(Result::transpose).collect::<Result<_>>()?;

@@ -11,25 +11,34 @@ use super::rank::map_on_two_threads;
 
 /// A shorter word is one slip away from too many others.
 const LETTERS: std::ops::RangeInclusive<usize> = 5..=20;
+/// A word that is being typed is completed once it has this many letters.
+const LEAST_BEGUN: usize = 3;
 /// A query with more unknown words than this is pasted text or on another subject, and is taken as it is.
 const MOST_UNKNOWN: usize = 2;
 
 /// The query with the known neighbours of its unknown words, or `None` if there are none. `doc_frequencies` says
-/// how many passages have each of its parts.
+/// how many passages have each of its parts. While the user `is_typing`, the last word may also lack its end.
 pub fn corrected(
     index: &HistoryIndex,
     query: &HistoryQuery,
     doc_frequencies: &[usize],
+    is_typing: bool,
 ) -> Result<Option<HistoryQuery>, Damaged> {
-    let is_correctable =
-        |word: &str| LETTERS.contains(&word.len()) && word.bytes().all(|it| it.is_ascii_lowercase());
+    let typed = query.text.to_lowercase();
+    let is_unfinished = |word: &str| is_typing && word.len() >= LEAST_BEGUN && typed.ends_with(word);
+    let is_correctable = |word: &str| {
+        (LETTERS.contains(&word.len()) || is_unfinished(word))
+            && word.bytes().all(|it| it.is_ascii_lowercase())
+    };
     let unknown = |at: &usize| doc_frequencies[*at] == 0 && is_correctable(&query.parts[*at].word);
     let unknown = (0..query.parts.len()).filter(unknown).collect_vec();
     let mut query = query.clone();
     for &at in unknown.iter().filter(|_| unknown.len() <= MOST_UNKNOWN) {
         let part = &mut query.parts[at];
-        let near =
-            one_slip_from(&part.word).filter_map(|word| Term::word(&word)).sorted().dedup().collect_vec();
+        let slips = LETTERS.contains(&part.word.len()).then(|| one_slip_from(&part.word));
+        let endings = is_unfinished(&part.word).then(|| two_letters_on(&part.word));
+        let near = slips.into_iter().flatten().chain(endings.into_iter().flatten());
+        let near = near.filter_map(|word| Term::word(&word)).sorted().dedup().collect_vec();
         let segments = index.segments.values().collect_vec();
         let known = map_on_two_threads(&segments, segments.len() > 2, |segment| segment.known_terms(&near));
         let known: Vec<Term> = known.flatten_ok().try_collect()?;
@@ -38,6 +47,13 @@ pub fn corrected(
         }
     }
     Ok(query.is_corrected().then_some(query))
+}
+
+/// `word` with one or two more letters. That reaches the stem of most words well before their last letter.
+fn two_letters_on(word: &str) -> impl Iterator<Item = String> {
+    ('a'..='z').flat_map(move |first| {
+        ('a'..='z').map(move |second| format!("{word}{first}{second}")).chain([format!("{word}{first}")])
+    })
 }
 
 /// `word` with one letter dropped, swapped with the next, added or changed. People seldom miss the first.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::Result;
+use itertools::Itertools;
 use shared::Problem;
 use shared::tool_table::CallerSession;
 
@@ -44,6 +45,16 @@ impl<'e> ProjectMemory<'e> {
         };
         let (store, folder, session) = (MemoryStore::new(env), folder.into(), session.clone());
         Ok(Self { env, store, repository, scopes, folder, session, env_words: OnceLock::new() })
+    }
+
+    /// The memories of every project. The present one's scope comes first, as in [`Self::open`].
+    pub fn of_all_projects(env: &'e Env) -> Result<Self> {
+        let (store, folder) = (MemoryStore::new(env), env.places.project.clone());
+        let repository = Repository::at(&env.home, &folder);
+        let scopes =
+            std::iter::once(Scope::project(&repository.key)).chain(store.scopes()?).unique().collect();
+        let (session, env_words) = Default::default();
+        Ok(Self { env, store, repository, scopes, folder, session, env_words })
     }
 
     /// The scope for a new memory of this kind.

@@ -24,6 +24,20 @@ pub fn env_words(session: &Session) -> Result<EnvWords> {
     Ok(words)
 }
 
+/// As [`env_words`], for a log that is not open. `open` is called only if the log names a `.env` file.
+pub fn env_words_of_log(
+    log: &Path,
+    header: &SessionHeader,
+    open: impl FnOnce() -> Result<Session>,
+) -> Result<EnvWords> {
+    if names_env_file(log)? {
+        return env_words(&open()?);
+    }
+    let mut words = EnvWords::of_folder(header.cwd.as_deref());
+    collect_inherited(header.agent, log, &header.id, header.parent.as_deref(), &mut words);
+    Ok(words)
+}
+
 /// Adds what another agent's session may repeat without having it in its log: the values that its subagents read,
 /// and the sessions that it was forked from.
 pub fn collect_inherited(agent: Agent, log: &Path, id: &str, parent: Option<&Path>, words: &mut EnvWords) {
@@ -37,15 +51,22 @@ pub fn collect_inherited(agent: Agent, log: &Path, id: &str, parent: Option<&Pat
     }
 }
 
-/// Most logs name no `.env` file, so one is parsed only after a search for that name has found it.
 fn collect_from_log(agent: Agent, log: &Path, words: &mut EnvWords) -> Result<()> {
+    if names_env_file(log)? {
+        collect_from(&Session::open_with(log, SessionHeader::read_as(agent, log)?, None)?, words)?;
+    }
+    Ok(())
+}
+
+/// Most logs name no `.env` file, so one is parsed only after a search for that name has found it.
+fn names_env_file(log: &Path) -> Result<bool> {
     let mut lines = Lines::open(log, 0..u64::MAX, 128 << 10)?;
     while let Some(line) = lines.next()? {
         if mentions_env(&line, true) {
-            return collect_from(&Session::open_with(log, SessionHeader::read_as(agent, log)?, None)?, words);
+            return Ok(true);
         }
     }
-    Ok(())
+    Ok(false)
 }
 
 fn collect_from(session: &Session, words: &mut EnvWords) -> Result<()> {
@@ -94,7 +115,7 @@ pub fn each_string(name: &str, value: &Value, each: &mut impl FnMut(&str, &str))
 }
 
 /// The name to judge a member by: for `value` in `{"name": "DB_PASSWORD", "value": "x"}`, `DB_PASSWORD`.
-fn member_name<'v>(object: &'v Value, key: &'v str) -> Cow<'v, str> {
+pub(super) fn member_name<'v>(object: &'v Value, key: &'v str) -> Cow<'v, str> {
     let label = (key == "value").then(|| object.text("name").or_else(|| object.text("key")));
     label.flatten().unwrap_or(key.into())
 }

@@ -2,15 +2,19 @@
 //! learning read the neutral [`entry::Entry`] that those make.
 
 mod agent;
+mod branches;
 pub mod discovery;
+pub mod display;
 pub mod entry;
 mod file;
 mod header;
+pub mod injected;
 pub(crate) mod lines;
 pub mod lookup;
 pub mod masking;
 pub mod others;
 pub mod pi;
+mod totals;
 pub mod transcript;
 mod tree;
 mod tree_cache;
@@ -23,6 +27,7 @@ pub use self::agent::{Agent, shell_word};
 pub use self::file::{CHANGED, DamagedLine, Leaf, Session};
 pub use self::header::SessionHeader;
 pub use self::pi::read_entry;
+pub use self::totals::SessionTotals;
 pub use self::tree::{LineDamage, SessionTree, TreeEntry, id_from_offset};
 
 /// Enough of a file's metadata to tell that it was written to.

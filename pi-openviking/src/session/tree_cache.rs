@@ -14,7 +14,7 @@ use super::{FileStamp, Session, SessionTree, TreeEntry};
 use crate::canonical::identity::sha256_hex;
 
 /// The seed of the checksum. Raise it whenever [`TreeEntry`], or how it is computed, changes.
-const FORMAT: u64 = 7;
+const FORMAT: u64 = 8;
 /// The cache is rewritten once this much of the file is not in it. Less than that parses in a millisecond.
 const CACHE_AFTER_BYTES: u64 = 256 << 10;
 const SAMPLED_LINES: usize = 16;

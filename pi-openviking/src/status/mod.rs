@@ -1,5 +1,7 @@
 //! The state of the connection, the record, checkpoints and memory, for `status` and `/viking`.
 
+pub mod rows;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -123,6 +125,29 @@ impl VikingStatus {
         self.takeover = Some(takeover::SessionTakeover::open(syncer.env, file, leaf)?.status()?);
         self.memory = MemoryStatus::of(syncer.env, Some(&header.id));
         Ok(())
+    }
+
+    /// Each thing that is failing now, with its hint.
+    pub fn failures(&self) -> Vec<String> {
+        let memory = &self.memory;
+        let refusal = self.session.as_ref().and_then(|session| session.failure.as_ref());
+        let of_agents = self.agents.iter().flat_map(|agent| &agent.problems);
+        let problems = self.problem.iter().chain(&memory.model.problem).chain(of_agents);
+        let stored = [
+            ("Recording", refusal.or(self.last_failure.as_ref())),
+            ("Learning", memory.learning.failure.as_ref().map(|it| &it.failure)),
+            ("Copying memories", memory.replica_failure.as_ref()),
+            ("Recall", memory.recall_misses.as_ref().filter(|it| it.in_a_row > 0).map(|it| &it.last)),
+        ];
+        let stored = stored.into_iter().filter_map(|(work, it)| Some(format!("{work}: {}", it?.with_hint())));
+        let checkpoints = self.checkpoints.iter().filter(|it| it.state == "failed").flat_map(|it| &it.cause);
+        let checkpoints = checkpoints.map(|cause| format!("Checkpoints: {cause}"));
+        problems
+            .map(Problem::with_hint)
+            .chain(stored)
+            .chain(checkpoints)
+            .chain(memory.flaws.clone())
+            .collect()
     }
 
     /// Whether the memory files can be read, learning has not failed, each connection works, and the server, if there is one, answers and has all of the session.

@@ -24,6 +24,18 @@ impl Caller<'_> {
         ProjectMemory::open(&self.env, &self.env.places.project, &self.session)
     }
 
+    /// As [`Self::memory`], or the memories of every project as one.
+    pub fn memory_of(&self, all_projects: bool) -> Result<ProjectMemory<'_>> {
+        if all_projects {
+            self.actor.check_is_user("see the memories of other projects")?;
+        }
+        if all_projects && self.env.config.enabled {
+            ProjectMemory::of_all_projects(&self.env)
+        } else {
+            self.memory()
+        }
+    }
+
     pub(super) fn server(&self) -> Result<ServerMemory<'_>> {
         // The extension passes on the server's last health report, which saves a request.
         let health = self.env.places.var("PI_OPENVIKING_HEALTH").and_then(|it| serde_json::from_str(it).ok());

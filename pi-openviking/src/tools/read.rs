@@ -8,9 +8,9 @@ use itertools::Itertools;
 use serde_json::json;
 use shared::Problem;
 
-use super::search::local_time;
 use super::{Caller, ToolReport};
 use crate::context::takeover::archive_text;
+use crate::history::dates::local_time;
 use crate::history::{EntryAddress, SearchScope, SurroundingTurns};
 use crate::memory::server::{DetailLevel, FileStat};
 use crate::memory::{FOLDER_URI, ForgottenList, Memory, is_local_name};

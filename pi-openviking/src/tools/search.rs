@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use console::Style;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde::Serialize;
 use shared::{Places, Problem, text};
 
 use super::Caller;
 use crate::config::Env;
-use crate::history::dates::{self, Period};
+use crate::history::dates::{self, Period, local_time};
 use crate::history::{self, ExcerptSize, HistoryHit, HistorySearch, IndexingBudget, SearchScope};
 use crate::meaning::Meaning;
 use crate::memory::ForgottenList;
@@ -33,6 +31,10 @@ pub struct SearchRequest<'a> {
     pub all_projects: bool,
     pub period: Option<Period>,
     pub agent: Option<Agent>,
+    /// The id of the only past session to search.
+    pub within: Option<&'a str>,
+    /// The query's last word may be unfinished.
+    pub is_typing: bool,
 }
 
 #[derive(Serialize)]
@@ -46,6 +48,33 @@ pub struct MergedHits {
 
 impl SearchRequest<'_> {
     pub fn run(&self, caller: &Caller) -> Result<MergedHits> {
+        self.with_meaning(caller, |meaning| self.hits(caller, meaning))
+    }
+
+    /// The memories and the past entries on this machine, each best first. No server is asked, so it may run at
+    /// every key. The period applies to memories too, and an agent or a session leaves them out.
+    pub fn run_here(&self, caller: &Caller) -> Result<(Vec<TextHit>, Vec<HistoryHit>)> {
+        self.with_meaning(caller, |meaning| {
+            let mut memories = Vec::new();
+            if self.agent.is_none()
+                && self.within.is_none()
+                && let Ok(project) = caller.memory_of(self.all_projects)
+            {
+                memories = project.search(Some(self.query), meaning, &[], self.limit)?;
+                if let Some(period) = &self.period {
+                    let date = |hit: &TextHit| dates::seconds_of(&project.get(&hit.uri).ok()?.date);
+                    memories.retain(|hit| date(hit).is_some_and(|date| period.contains(&date)));
+                }
+            }
+            Ok((memories, self.past_hits(caller, meaning)?))
+        })
+    }
+
+    fn with_meaning<T>(
+        &self,
+        caller: &Caller,
+        search: impl FnOnce(Option<&Meaning>) -> Result<T>,
+    ) -> Result<T> {
         let env = &caller.env;
         if self.query.trim().is_empty() {
             bail!(Problem::new("invalidInput", "the query is empty").hint("say what to look for"));
@@ -59,7 +88,7 @@ impl SearchRequest<'_> {
                 .map_or_else(|_| crate::mask::secrets(self.query).into(), |it| it.masked(self.query))
         };
         let meaning = Meaning::of(env, masked, caller.observer);
-        let hits = self.hits(caller, meaning.as_ref())?;
+        let hits = search(meaning.as_ref())?;
         if meaning.is_some_and(|meaning| meaning.is_partial.into_inner()) {
             caller.observer.info(
                 "Some texts were searched by keywords alone, while the model reads them in the background.",
@@ -118,7 +147,8 @@ impl SearchRequest<'_> {
                 all_projects: self.all_projects,
                 all_agents: !caller.is_model,
                 agent: self.agent,
-                except: session.id.as_deref(),
+                except: session.id.as_deref().filter(|_| caller.is_model),
+                only: self.within,
             },
             index: history::OpenedIndex::default(),
             period: self.period.clone().unwrap_or(dates::ALWAYS),
@@ -126,6 +156,7 @@ impl SearchRequest<'_> {
             excerpt: ExcerptSize::ByRank,
             for_model: caller.is_model,
             strong_only: false,
+            is_typing: self.is_typing,
             admit: &|passage| forgotten.as_ref().is_none_or(|forgotten| !forgotten.is_mentioned_in(passage)),
         };
         search.run(env, caller.observer)
@@ -178,9 +209,4 @@ fn render_past_hit(hit: &HistoryHit, places: &Places, paint: Paint) -> String {
         origin = format!("{origin}, {}: {}", hit.agent.title(), hit.resume);
     }
     format!("[{:.2}] {}\n  {}\n  {excerpt}{rest}", hit.score, hit.uri, paint(&origin, &Style::new().dim()))
-}
-
-pub(super) fn local_time(timestamp: Option<&str>) -> String {
-    let Some(Ok(time)) = timestamp.map(str::parse::<Timestamp>) else { return "undated".into() };
-    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }

@@ -191,6 +191,7 @@ pub fn history(input: &[u8]) {
         excerpt: [ExcerptSize::ByRank, ExcerptSize::Chars(20 + input.len() % 200)][input.len() % 2],
         for_model: true,
         strong_only: false,
+        is_typing: true,
         admit: &|_| true,
     };
     let hits = || search.run(&env, &Silent).unwrap();

@@ -20,6 +20,11 @@ fn token_quarters(text: &str) -> usize {
     text.chars().map(|c| if c >= '\u{3000}' { 6 } else { 1 }).sum()
 }
 
+/// The tokens of a finished block, by the estimate that kept it within its budget.
+pub fn tokens(block: &str) -> usize {
+    token_quarters(block).div_ceil(4)
+}
+
 /// Up to `chars` of a masked text, as a line of a block shows it.
 pub(super) fn shown(text: &str, chars: usize) -> String {
     escape_tags(&text::one_line(text, chars))

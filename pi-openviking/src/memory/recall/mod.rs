@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use shared::Problem;
 use shared::tool_table::CallerSession;
 
-pub use self::block::{RecallBlock, escape_tags};
+pub use self::block::{RecallBlock, escape_tags, tokens};
 pub use self::brief::brief;
 pub use self::for_prompt::for_prompt;
 pub use self::server_query::{RecallMisses, try_again};

@@ -68,6 +68,7 @@ impl PastSessions<'_> {
             excerpt: ExcerptSize::Chars(env.config.recall.max_content_chars as usize * 3 / 4),
             for_model: true,
             strong_only,
+            is_typing: false,
             admit: &|passage| !forgotten.is_mentioned_in(passage),
         };
         search.run(env, &Silent)

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{attached_env_file, between, find_line, text_part, with_results, without_spans};
+use super::{attached_env_file, between, find_line, recalled, text_part, with_results, without_spans};
 use crate::canonical::{self, Value};
 use crate::session::SessionHeader;
 use crate::session::entry::{Entry, EntryPart, Speaker, ToolCall, ToolResult};
@@ -62,8 +62,15 @@ pub fn entries(line: &str) -> Option<Vec<Entry<'_>>> {
     entry.speaker = match &*json.take_text("type")? {
         "summary" => return Some(vec![Entry { parts: vec![summary(json.take_text("summary")?)], ..entry }]),
         "attachment" => {
-            let attachment = json.get("attachment")?;
-            let read = attachment.get("content").and_then(|it| it.get("file")).unwrap_or(attachment);
+            let mut attachment = json.remove("attachment")?;
+            if attachment.text("type").as_deref() == Some("hook_additional_context") {
+                let texts = attachment.take_items("content").into_iter();
+                let parts = texts.filter_map(|it| {
+                    if let Value::String(it) = it { recalled(&it.unescaped()) } else { None }
+                });
+                return Some(vec![Entry { speaker: Speaker::Memory, parts: parts.collect(), ..entry }]);
+            }
+            let read = attachment.get("content").and_then(|it| it.get("file")).unwrap_or(&attachment);
             let text = without_line_numbers(read.text("content").or_else(|| read.text("snippet"))?);
             let parts = attached_env_file(&attachment.text("filename")?, &text);
             return Some(vec![Entry { speaker: Speaker::Tool, parts, ..entry }]);

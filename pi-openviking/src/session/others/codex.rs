@@ -7,7 +7,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use walkdir::{DirEntry, WalkDir};
 
-use super::{between, find_line, text_part, user_command};
+use super::{between, find_line, recalled, text_part, user_command};
 use crate::canonical::{self, Value};
 use crate::session::SessionHeader;
 use crate::session::entry::{Entry, EntryPart, OutputSource, Speaker, ToolCall, ToolResult};
@@ -51,7 +51,8 @@ pub fn header(path: &Path) -> Result<Option<SessionHeader>> {
         };
         header.cwd = header.cwd.take().or_else(|| cwd().map(|cwd| (*cwd).into()));
         header.timestamp = header.timestamp.take().or_else(|| json.text("timestamp").map(Into::into));
-        (header.is_subagent || entry(line).is_some_and(|entry| !entry.parts.is_empty())).then_some(())
+        let is_said = |entry: Entry| entry.speaker != Speaker::Memory && !entry.parts.is_empty();
+        (header.is_subagent || entry(line).is_some_and(is_said)).then_some(())
     })?;
     if header.id.is_empty() {
         header.id = stem[stem.ceil_char_boundary(stem.len().saturating_sub(ID_LENGTH))..].into();
@@ -86,6 +87,10 @@ pub fn entry(line: &str) -> Option<Entry<'_>> {
                 .map_or_else(|| (Speaker::User, typed(item)), |parts| (Speaker::Tool, parts)),
             "assistant" => {
                 (Speaker::Assistant, item.take_items("content").into_iter().filter_map(block).collect())
+            }
+            "developer" => {
+                let blocks = item.take_items("content");
+                (Speaker::Memory, blocks.iter().filter_map(|it| recalled(&it.text("text")?)).collect())
             }
             _ => return None,
         },

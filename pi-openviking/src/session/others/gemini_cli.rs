@@ -64,8 +64,8 @@ pub fn read_document(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub fn header(path: &Path) -> Result<Option<SessionHeader>> {
-    let is_message =
-        |record: &str| entries(record).is_some_and(|all| all.iter().any(|it| !it.parts.is_empty()));
+    let is_said = |entry: &Entry| entry.speaker != Speaker::Memory && !entry.parts.is_empty();
+    let is_message = |record: &str| entries(record).is_some_and(|all| all.iter().any(is_said));
     let mut header = None;
     let mut read = |record: &str| {
         let conversation = Conversation::parse(record.as_bytes())?;
@@ -133,7 +133,7 @@ pub fn entries(record: &str) -> Option<Vec<Entry<'_>>> {
             if let Some(parts) = shell_command(&sent) {
                 return Some(vec![Entry { speaker: Speaker::Tool, parts, ..entry }]);
             }
-            let attached = attached_env_files(&sent);
+            let (attached, recalled) = (attached_env_files(&sent), recalled_parts(&sent));
             (entry.speaker, entry.parts) =
                 (Speaker::User, typed(if shown.is_empty() { sent } else { shown }));
             let (id, time) = (entry.id.clone().unwrap_or_default(), entry.time.clone());
@@ -141,7 +141,16 @@ pub fn entries(record: &str) -> Option<Vec<Entry<'_>>> {
                 let id = Some(format!("{id}-{number}").into());
                 Entry { id, parent_id: None, time: time.clone(), speaker: Speaker::Tool, parts }
             };
-            return Some(std::iter::once(entry).chain((1..).zip(attached).map(read)).collect());
+            let given = Entry {
+                id: Some(format!("{id}-recalled").into()),
+                parent_id: None,
+                time: time.clone(),
+                speaker: Speaker::Memory,
+                parts: recalled,
+            };
+            return Some(
+                std::iter::once(entry).chain((1..).zip(attached).map(read)).chain([given]).collect(),
+            );
         }
         "gemini" => {
             entry.speaker = Speaker::Assistant;
@@ -203,6 +212,16 @@ fn attached_env_files(prompt: &[EntryPart]) -> Vec<Vec<EntryPart<'static>>> {
     let files =
         attached.unwrap_or_default().split("\nContent from @").filter_map(|file| file.split_once(":\n"));
     files.map(|(path, text)| attached_env_file(path, text)).filter(|parts| !parts.is_empty()).collect()
+}
+
+/// What our hook added to a prompt. The program escapes the angle brackets in it.
+fn recalled_parts(prompt: &[EntryPart]) -> Vec<EntryPart<'static>> {
+    let of_part = |part: &EntryPart| {
+        let EntryPart::Text(text) = part else { return None };
+        let added = super::between(text, "<hook_context>", "</hook_context>")?;
+        super::recalled(&added.replace("&lt;", "<").replace("&gt;", ">"))
+    };
+    prompt.iter().filter_map(of_part).collect()
 }
 
 /// A prompt without what the program added to it.

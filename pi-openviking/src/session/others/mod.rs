@@ -98,6 +98,11 @@ fn text_part(text: Cow<'_, str>) -> Option<EntryPart<'_>> {
     (!text.trim().is_empty()).then_some(EntryPart::Text(text))
 }
 
+/// The part for what our hook gave the model, or `None` if `text` is another hook's.
+fn recalled(text: &str) -> Option<EntryPart<'static>> {
+    text.contains("openviking-context").then(|| EntryPart::Text(text.to_owned().into()))
+}
+
 /// The parts of an entry for a command that the user ran.
 fn user_command(command: &str, output: &str) -> Vec<EntryPart<'static>> {
     let content = text_part(output.to_owned().into()).into_iter().collect();

@@ -1,0 +1,203 @@
+//! The memory screen: a project's memories by kind, and the changes that the user makes to them.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, bail};
+use askama::Template;
+use askama::filters::Safe;
+use itertools::Itertools;
+use serde_json::json;
+use shared::Problem;
+
+use super::Reply;
+use super::links::{PageAnnotator, link};
+use super::visit::{Frame, ProjectChoice, Visit};
+use crate::background::detached;
+use crate::history::SearchScope;
+use crate::history::dates::local_time;
+use crate::memory::store::MemoryIndex;
+use crate::memory::{self, Actor, KINDS, Memory, NewMemory, Origin, ProjectMemory};
+
+const PAGE_ROWS: usize = 400;
+/// How many of the memories that one replaced, one after the other, are shown.
+const LONGEST_HISTORY: usize = 5;
+
+#[derive(Template)]
+#[template(path = "memory.html")]
+struct MemoryPage<'v> {
+    frame: Frame,
+    visit: &'v Visit<'v>,
+    list: Safe<String>,
+}
+
+#[derive(Template)]
+#[template(path = "memories.html")]
+struct MemoryList<'a> {
+    visit: &'a Visit<'a>,
+    project: &'a ProjectMemory<'a>,
+    by_id: HashMap<&'a str, &'a Memory>,
+    /// The memory that replaced each retired one.
+    successors: HashMap<&'a str, &'a Memory>,
+    /// The kinds of the memories that pass the other filters, and how many each has.
+    kinds: Vec<(&'a str, usize)>,
+    rows: &'a [&'a Memory],
+    page: usize,
+    pages: usize,
+    retired: usize,
+    projects: Vec<ProjectChoice>,
+    notices: Vec<String>,
+}
+
+pub fn page(visit: &Visit) -> Result<Reply> {
+    detached::fetch_first(&visit.env, visit.caller().session.id.as_deref());
+    let list = Safe(render_list(visit)?);
+    Reply::page(&MemoryPage { frame: visit.frame("memory", "Memory"), visit, list })
+}
+
+pub fn list(visit: &Visit) -> Result<Reply> {
+    Ok(Reply::Html(render_list(visit)?))
+}
+
+fn render_list(visit: &Visit) -> Result<String> {
+    let (caller, query) = (visit.caller(), &visit.query);
+    let project = &caller.memory_of(visit.is_all_projects())?;
+    let all = project.store.list(&project.scopes, &visit.notices)?;
+    let filter = query.text("filter").to_lowercase();
+    let passes = |memory: &&Memory| {
+        let has_status = match query.text("status") {
+            "all" => true,
+            "pinned" => memory.pinned && !memory.retired,
+            status => memory.retired == (status == "retired"),
+        };
+        has_status
+            && filter
+                .split_whitespace()
+                .all(|word| memory.id == word || memory.text.to_lowercase().contains(word))
+    };
+    let order = |memory: &&Memory| {
+        (KINDS.iter().take_while(|kind| **kind != memory.kind).count(), memory.kind.clone())
+    };
+    let mut rows = all.iter().filter(passes).sorted_by_cached_key(order).collect_vec();
+    let kinds =
+        rows.iter().map(|memory| &*memory.kind).dedup_with_count().map(|(n, kind)| (kind, n)).collect();
+    rows.retain(|memory| query.get("kind").is_none_or(|kind| memory.kind == kind));
+    let pages = rows.len().div_ceil(PAGE_ROWS).max(1);
+    let page = query.number("page").min(pages);
+    let list = MemoryList {
+        visit,
+        project,
+        by_id: all.iter().map(|memory| (&*memory.id, memory)).collect(),
+        successors: all.iter().filter_map(|memory| Some((memory.replaces.as_deref()?, memory))).collect(),
+        kinds,
+        rows: rows.chunks(PAGE_ROWS).nth(page - 1).unwrap_or_default(),
+        page,
+        pages,
+        retired: all.iter().filter(|memory| memory.retired).count(),
+        projects: if visit.is_all_projects() {
+            visit.projects(&[&visit.env.places.project])
+        } else {
+            Vec::new()
+        },
+        notices: visit.notices.take(),
+    };
+    Ok(list.render()?)
+}
+
+/// Does the form's `action` to each memory `id`, and says how that went. One failure does not stop the others.
+pub fn change(visit: &Visit) -> Result<Reply> {
+    let (caller, form) = (visit.caller(), &visit.query);
+    let project = caller.memory_of(visit.is_all_projects())?;
+    let ids = form.all("id").unique().collect_vec();
+    let each = |change: &dyn Fn(&str) -> Result<Memory>| ids.iter().map(|id| change(id)).collect_vec();
+    let (verb, outcomes) = match form.text("action") {
+        "remember" => {
+            let new =
+                NewMemory { text: form.text("text"), category: form.text("kind"), ..NewMemory::default() };
+            ("Remembered", vec![project.remember(&new, Actor::User).map(|done| done.memory)])
+        }
+        "edit" => {
+            ("Changed", each(&|id| project.edit(id, Some(form.text("text")), form.get("kind"), Actor::User)))
+        }
+        "pin" => ("Pinned", each(&|id| project.set_pinned(id, true, Actor::User))),
+        "unpin" => ("Unpinned", each(&|id| project.set_pinned(id, false, Actor::User))),
+        "retire" => ("Retired", each(&|id| project.set_retired(id, true, Actor::User))),
+        "restore" => ("Brought back", each(&|id| project.set_retired(id, false, Actor::User))),
+        "forget" => {
+            let select = |index: &MemoryIndex| {
+                ids.iter().map(|id| index.by_id(id)).flatten_ok().filter_ok(|it| !it.forgotten).collect()
+            };
+            let forgotten = project.forget(select, Actor::User)?;
+            // That deletes the vectors of what is forgotten.
+            crate::meaning::start_embedding(&visit.env, SearchScope::default());
+            ("Forgot", forgotten.into_iter().map(Ok).collect())
+        }
+        _ => bail!(Problem::new("usage", "the form names no action")),
+    };
+    let (done, failures): (Vec<_>, Vec<_>) = outcomes.into_iter().partition_result();
+    detached::copy_later(&visit.env, caller.session.id.as_deref(), !done.is_empty());
+    let (report, failure) = (format!("{verb} {}.", memory::count(done.len())), failures.into_iter().next());
+    let message = match failure {
+        Some(error) if done.is_empty() => return Err(error),
+        Some(error) => format!("{report} The others are unchanged: {error:#}."),
+        None => report,
+    };
+    Ok(Reply::Text("application/json", json!({ "message": message }).to_string()))
+}
+
+fn day(timestamp: &str) -> String {
+    let time = local_time(Some(timestamp));
+    shared::text::head(if time.starts_with(char::is_numeric) { &time } else { timestamp }, 10).into()
+}
+
+fn origin(memory: &Memory) -> &'static str {
+    match memory.origin {
+        Origin::User => "from you",
+        Origin::Learned => "learned",
+        Origin::Agent => "stored by a model",
+        Origin::Unchecked => "unchecked",
+    }
+}
+
+fn heading(kind: &str) -> String {
+    let known =
+        KINDS.iter().zip(["Rules", "Preferences", "Decisions", "Facts", "Fixes"]).find(|it| *it.0 == kind);
+    known.map_or(kind, |it| it.1).into()
+}
+
+impl<'a> MemoryList<'a> {
+    fn link(&self, name: &str, value: &str) -> String {
+        self.visit.query.link("memory", &[("page", ""), (name, value)])
+    }
+
+    fn unfiltered_link(&self) -> String {
+        link("memory", &[("project", &self.visit.project()), ("status", "all")])
+    }
+
+    fn groups(&self) -> impl Iterator<Item = &'a [&'a Memory]> {
+        self.rows.chunk_by(|a, b| a.kind == b.kind)
+    }
+
+    fn text(&self, text: &str) -> Safe<String> {
+        let annotator = PageAnnotator { project: Some(&self.visit.folder()), marker: None };
+        shared_html::plain(&self.project.masked(text), &annotator)
+    }
+
+    fn uri_link(&self, uri: &str) -> String {
+        link("open", &[("uri", uri), ("project", &self.visit.project())])
+    }
+
+    /// The name of the memory's project, when all projects are listed.
+    fn project_name(&self, memory: &'a Memory) -> Option<&str> {
+        let key = memory.scope.project_key().filter(|_| self.visit.is_all_projects())?;
+        Some(self.projects.iter().find(|project| project.key == key).map_or(key, |project| &project.name))
+    }
+
+    /// What the memory replaced, what that one replaced, and so on, each with the day on which it was replaced.
+    fn history(&self, memory: &'a Memory) -> Vec<(&'a Memory, String)> {
+        let chain =
+            std::iter::successors(Some(memory), |new| self.by_id.get(new.replaces.as_deref()?).copied());
+        let step =
+            |(new, old): (&Memory, &'a Memory)| (old, day(old.retired_at.as_ref().unwrap_or(&new.date)));
+        chain.tuple_windows().map(step).take(LONGEST_HISTORY).collect()
+    }
+}
