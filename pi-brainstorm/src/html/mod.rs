@@ -39,6 +39,10 @@ impl HtmlExport<'_> {
         writeln!(out, "{printable}")
     }
 
+    fn markdown(&self, text: &str) -> Safe<String> {
+        shared_html::markdown(text, &Citations(self.rows))
+    }
+
     fn review(&self) -> Option<&ReviewReport> {
         self.report?.review.as_ref()
     }
@@ -66,20 +70,18 @@ impl HtmlExport<'_> {
     }
 }
 
-fn markdown(text: &str) -> Safe<String> {
-    shared_html::markdown(text, &Citations)
-}
+/// Links each citation of an entry, such as `[0003]`, to it.
+struct Citations<'a>(&'a [IndexRow]);
 
-/// Links each citation, such as `[0003]`, to that entry.
-struct Citations;
-
-impl Annotator for Citations {
+impl Annotator for Citations<'_> {
     fn links(&self, text: &str) -> Vec<Link> {
-        let link = |citation: regex::Match| Link {
-            bytes: citation.range(),
-            href: format!("#entry-{}", citation.as_str().trim_matches(['[', ']'])),
+        let link = |citation: regex::Match| {
+            let id = citation.as_str().trim_matches(['[', ']']);
+            // Entries are numbered from 1, so `buffer[4096]` cites none.
+            let is_entry = self.0.last().is_some_and(|last| (id.len(), id) <= (last.id.len(), &*last.id));
+            is_entry.then(|| Link { bytes: citation.range(), href: format!("#entry-{id}") })
         };
-        regex!(r"\[[0-9]{4,6}\]").find_iter(text).map(link).collect()
+        regex!(r"\[[0-9]{4,6}\]").find_iter(text).filter_map(link).collect()
     }
 }
 
@@ -115,7 +117,8 @@ mod tests {
 
     #[test]
     fn a_citation_links_to_its_entry() {
-        let html = markdown("As [0003] says, and not [12].").0;
-        assert_eq!(html, "<p>As <a href=\"#entry-0003\">[0003]</a> says, and not [12].</p>\n");
+        let rows = [IndexRow { id: "0004".into(), ..IndexRow::default() }];
+        let html = shared_html::markdown("As [0003] says, and not [12] or [4096].", &Citations(&rows)).0;
+        assert_eq!(html, "<p>As <a href=\"#entry-0003\">[0003]</a> says, and not [12] or [4096].</p>\n");
     }
 }

@@ -166,17 +166,18 @@ impl Args {
                     project.get(&named.id)?,
                     project.edit(&named.id, text.as_deref(), category.as_deref(), actor)?,
                 );
-                let seen_by = if new.scope == Scope::preferences() { "all projects" } else { "this project" };
-                let moved = format!("Retired {}, and remembered it for {seen_by} as", old.id);
+                let moved = format!("Retired {}, and remembered it for {} as", old.id, new.scope.audience());
                 report(if new.id == old.id { "Changed" } else { &moved }, new)
             }
-            Action::Pin(Named { id }) => report("Pinned", caller.memory()?.set_pinned(&id, true, actor)?),
+            Action::Pin(Named { id }) => {
+                report("Pinned", caller.memory()?.set_pinned(&[&id], true, actor)?.remove(0))
+            }
             Action::Unpin(Named { id }) => {
-                report("Unpinned", caller.memory()?.set_pinned(&id, false, actor)?)
+                report("Unpinned", caller.memory()?.set_pinned(&[&id], false, actor)?.remove(0))
             }
             Action::Retire { named, undo } => {
                 let verb = if undo { "Brought back" } else { "Retired" };
-                report(verb, caller.memory()?.set_retired(&named.id, !undo, actor)?)
+                report(verb, caller.memory()?.set_retired(&[&named.id], !undo, actor)?.remove(0))
             }
             Action::Forget(Named { id }) => cx.print_page(caller.forget(Some(&id), "")?, None),
             Action::Export { file, all_projects } => export(cx, &caller, file, all_projects),

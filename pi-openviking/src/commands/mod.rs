@@ -31,7 +31,6 @@ use itertools::Itertools;
 use pi_openviking::config::Env;
 use pi_openviking::config::observation_log::ObservationLog;
 use pi_openviking::memory::Actor;
-use pi_openviking::session::{SessionHeader, discovery};
 use pi_openviking::tools::{Caller, ToolReport, pagination};
 use serde::Serialize;
 use shared::cli::{Answer, CommonCommand, Extension, Global, ToolCommand, Ui, read_stdin};
@@ -164,12 +163,11 @@ impl SessionArg {
     /// another agent's shell, is assumed to be run by a model, and gets a model's restrictions.
     fn caller<'a>(&self, cx: &Context<'a>) -> Result<Caller<'a>> {
         let env = cx.env()?;
-        let latest = || Some(SessionHeader::read(&discovery::latest(cx.places)?).ok()?.id);
         let named = self
             .session
             .clone()
             .or_else(|| SESSION_VARIABLES.iter().find_map(|it| cx.places.var(it)).map(Into::into));
-        let id = named.or_else(|| env.isolates_sessions().then(latest)?);
+        let id = named.or_else(|| env.default_session_id());
         let file = cx.places.var("PI_SESSION_FILE").map(Into::into);
         let session = CallerSession { id, file, leaf: None };
         let is_model = session.id.is_some() || cx.actor() == Actor::Model;

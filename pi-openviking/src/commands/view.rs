@@ -48,13 +48,15 @@ impl Args {
             return Ok(Answer::Yes);
         }
         let server = PageServer::listen(self.port.unwrap_or(0))?;
-        let url = server.address(self.uri.as_deref());
+        let (gate, uri) = (server.gate.clone(), self.uri.as_deref());
+        let url = gate.address(uri);
         cx.ui.report(&json!({ "url": url }), |_| url.clone())?;
         if !cx.ui.event(&json!({ "event": "listening", "url": url })) {
             cx.ui.info("The page is served until you press Ctrl-C. Its address is its password.");
         }
         let show = || {
-            if !self.no_open && open::that_detached(&url).is_err() {
+            if !self.no_open && !gate.ticket_address(uri).is_ok_and(|once| open::that_detached(once).is_ok())
+            {
                 cx.ui.warn("no browser could be started, so open the address yourself");
             }
         };

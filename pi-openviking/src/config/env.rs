@@ -93,6 +93,13 @@ impl Env {
         })
     }
 
+    /// Where each session has a memory of its own, a caller that names no session acts as the project's latest.
+    pub fn default_session_id(&self) -> Option<String> {
+        let latest = crate::session::discovery::latest;
+        let file = self.isolates_sessions().then(|| latest(&self.places))??;
+        Some(crate::session::SessionHeader::read(&file).ok()?.id)
+    }
+
     /// Whether a server was ever set up. One that answered at the default address and was sent a session counts.
     pub fn has_server(&self) -> bool {
         !self.credentials.is_default || self.home.join("sync-ack").exists()

@@ -21,7 +21,7 @@ use crate::config::Env;
 use crate::session::Agent;
 
 /// Raise it whenever what is indexed, or how it is stored, changes.
-const FORMAT: u32 = 13;
+const FORMAT: u32 = 14;
 /// A segment is built from at most about this many bytes, which bounds the memory of a thread.
 const MAX_BATCH: u64 = 64 << 20;
 const MIN_BATCH: u64 = 2 << 20;

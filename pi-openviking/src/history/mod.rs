@@ -4,6 +4,7 @@
 //! file, checked against the index, and masked again.
 
 mod catalog;
+mod completion;
 pub mod dates;
 mod excerpt;
 mod hit_reader;

@@ -137,8 +137,13 @@ pub(super) fn first_prompt(
         // This test saves parsing most lines.
         let entries = if text.contains("\"user\"") { agent.entries(&text) } else { Vec::new() };
         let mut texts = entries.iter().filter_map(|entry| SearchableText::of(entry, OutputSource::default()));
-        prompt = texts.find(|it| it.role == TextRole::User).map(|it| it.text);
+        prompt = texts.find(|it| it.role == TextRole::User && !is_bare_command(&it.text)).map(|it| it.text);
         Ok(if prompt.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     });
     Some(one_line(head(&env_words.mask(&prompt?), 200), chars))
+}
+
+/// A prompt such as `/model` says nothing about its session.
+fn is_bare_command(prompt: &str) -> bool {
+    prompt.starts_with('/') && !prompt.contains(char::is_whitespace)
 }

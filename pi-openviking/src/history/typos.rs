@@ -5,14 +5,15 @@
 use itertools::Itertools;
 use shared::search::{Damaged, Term};
 
+use super::completion;
 use super::index::HistoryIndex;
 use super::query::HistoryQuery;
 use super::rank::map_on_two_threads;
 
 /// A shorter word is one slip away from too many others.
 const LETTERS: std::ops::RangeInclusive<usize> = 5..=20;
-/// A word that is being typed is completed once it has this many letters.
-const LEAST_BEGUN: usize = 3;
+/// A word that is being typed is completed while it has this many letters.
+const BEGUN_LETTERS: std::ops::RangeInclusive<usize> = 3..=40;
 /// A query with more unknown words than this is pasted text or on another subject, and is taken as it is.
 const MOST_UNKNOWN: usize = 2;
 
@@ -25,7 +26,8 @@ pub fn corrected(
     is_typing: bool,
 ) -> Result<Option<HistoryQuery>, Damaged> {
     let typed = query.text.to_lowercase();
-    let is_unfinished = |word: &str| is_typing && word.len() >= LEAST_BEGUN && typed.ends_with(word);
+    let is_unfinished =
+        |word: &str| is_typing && BEGUN_LETTERS.contains(&word.len()) && typed.ends_with(word);
     let is_correctable = |word: &str| {
         (LETTERS.contains(&word.len()) || is_unfinished(word))
             && word.bytes().all(|it| it.is_ascii_lowercase())
@@ -36,7 +38,7 @@ pub fn corrected(
     for &at in unknown.iter().filter(|_| unknown.len() <= MOST_UNKNOWN) {
         let part = &mut query.parts[at];
         let slips = LETTERS.contains(&part.word.len()).then(|| one_slip_from(&part.word));
-        let endings = is_unfinished(&part.word).then(|| two_letters_on(&part.word));
+        let endings = is_unfinished(&part.word).then(|| completion::guesses(index, &part.word));
         let near = slips.into_iter().flatten().chain(endings.into_iter().flatten());
         let near = near.filter_map(|word| Term::word(&word)).sorted().dedup().collect_vec();
         let segments = index.segments.values().collect_vec();
@@ -46,14 +48,11 @@ pub fn corrected(
             (part.terms, part.is_corrected) = (known.into_iter().unique().collect(), true);
         }
     }
+    if is_typing {
+        // The index has an identifier's words as pairs, and a pair with half a word is not among them.
+        query.required = u64::MAX;
+    }
     Ok(query.is_corrected().then_some(query))
-}
-
-/// `word` with one or two more letters. That reaches the stem of most words well before their last letter.
-fn two_letters_on(word: &str) -> impl Iterator<Item = String> {
-    ('a'..='z').flat_map(move |first| {
-        ('a'..='z').map(move |second| format!("{word}{first}{second}")).chain([format!("{word}{first}")])
-    })
 }
 
 /// `word` with one letter dropped, swapped with the next, added or changed. People seldom miss the first.

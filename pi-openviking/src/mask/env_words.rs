@@ -121,7 +121,7 @@ impl EnvWords {
 
     fn insert(&mut self, word: &str) {
         let is_ordinary = || word == MASK || ORDINARY.iter().any(|it| word.eq_ignore_ascii_case(it));
-        if (SHORTEST..=LONGEST_VALUE).contains(&word.len()) && !is_ordinary() {
+        if (SHORTEST..=LONGEST_VALUE).contains(&word.len()) && !self.words.contains(word) && !is_ordinary() {
             self.finder.take();
             // The JSON-escaped form is masked too, because a transcript shows a call's arguments as JSON.
             self.words.extend([word.into(), word.replace('\\', "\\\\").replace('"', "\\\"")]);

@@ -1,13 +1,14 @@
 //! What a user or a model does to memories on request: remember, edit, pin, retire and forget.
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use shared::Problem;
 
 use super::own_words::own_words;
-use super::project::not_found;
+use super::project::existing;
 use super::record::{FACT, RULE, checked_text, kind_of, random_id};
 use super::store::{MatchFilter, MemoryIndex};
-use super::{Actor, ForgottenList, Memory, Origin, ProjectMemory, TextFingerprint, id_in_uri};
+use super::{Actor, ForgottenList, Memory, Origin, ProjectMemory, TextFingerprint};
 use crate::config::sent_blocks;
 use crate::history::{self, EntryAddress};
 use crate::session::Leaf;
@@ -218,32 +219,43 @@ impl ProjectMemory<'_> {
         Ok(changed.swap_remove(0))
     }
 
-    pub fn set_pinned(&self, name: &str, pinned: bool, actor: Actor) -> Result<Memory> {
+    pub fn set_pinned(&self, names: &[&str], pinned: bool, actor: Actor) -> Result<Vec<Memory>> {
         actor.check_is_user("pin or unpin a memory")?;
-        let writer = self.store.lock()?;
-        let mut changed = [Memory { pinned, ..self.get(name)? }];
-        let problem = Problem::new("retired", "a retired memory cannot be pinned");
-        ensure!(
-            !(pinned && changed[0].retired),
-            problem.hint("`memory retire --undo ID` makes it current again")
-        );
-        writer.save(&mut changed)?;
-        Ok(changed[0].clone())
+        self.change_each(names, |_, memory| {
+            let problem = Problem::new("retired", "a retired memory cannot be pinned");
+            ensure!(
+                !(pinned && memory.retired),
+                problem.hint("`memory retire --undo ID` makes it current again")
+            );
+            Ok(vec![Memory { pinned, ..memory }])
+        })
     }
 
-    pub fn set_retired(&self, name: &str, retired: bool, actor: Actor) -> Result<Memory> {
+    pub fn set_retired(&self, names: &[&str], retired: bool, actor: Actor) -> Result<Vec<Memory>> {
+        let now = shared::clock::now();
+        self.change_each(names, |index, memory| {
+            actor.check_may_change(&memory)?;
+            if retired {
+                return retired_with_copies(index, &memory, &now);
+            }
+            actor.check_is_user("bring a memory back")?;
+            Ok(Vec::from_iter(memory.retired.then(|| Memory { retired, date: now.clone(), ..memory })))
+        })
+    }
+
+    /// Saves what `change` makes of each named memory, or nothing if it fails for one. Gives them as they now are.
+    fn change_each(
+        &self,
+        names: &[&str],
+        change: impl Fn(&MemoryIndex, Memory) -> Result<Vec<Memory>>,
+    ) -> Result<Vec<Memory>> {
         let writer = self.store.lock()?;
-        let memory = self.get(name)?;
-        actor.check_may_change(&memory)?;
-        let mut changed = if retired {
-            self.with_index(|index| retired_with_copies(index, &memory, &shared::clock::now()))?
-        } else {
-            actor
-                .check_is_user("bring a memory back")
-                .map(|()| vec![Memory { retired, date: shared::clock::now(), ..memory }])?
-        };
+        let mut changed: Vec<Memory> = self.with_index(|index| {
+            names.iter().map(|name| change(index, existing(index, name)?)).flatten_ok().collect()
+        })?;
+        changed = changed.into_iter().unique_by(|memory| memory.id.clone()).collect();
         writer.save(&mut changed)?;
-        self.get(name)
+        self.with_index(|index| names.iter().map(|name| existing(index, name)).collect())
     }
 
     /// Deletes the memories that `select` picks, and keeps them from being learned again.
@@ -257,7 +269,7 @@ impl ProjectMemory<'_> {
         memories.iter().try_for_each(|memory| actor.check_may_change(memory))?;
         sent_blocks::blank(&self.env.home, |line| memories.iter().any(|memory| line.contains(&memory.id)))?;
         // The memory itself goes last, so that an interrupted command can be run again.
-        memories.iter().try_for_each(|memory| ForgottenList::add_memory(self.env, memory))?;
+        ForgottenList::add_memories(self.env, &memories)?;
         writer.save(&mut memories.iter().map(Memory::tombstone).collect::<Vec<_>>())?;
         Ok(memories)
     }
@@ -265,8 +277,7 @@ impl ProjectMemory<'_> {
 
 /// The memory that `name` asks to replace. If that was replaced already, it is the one that holds now.
 fn replaced(index: &MemoryIndex, name: &str, actor: Actor) -> Result<Memory> {
-    let named = id_in_uri(name).map_or(Ok(None), |id| index.by_id(&id))?;
-    let named = named.filter(|memory| !memory.forgotten).ok_or_else(|| not_found(name))?;
+    let named = existing(index, name)?;
     let old = index.current_of(named.clone())?.unwrap_or(named);
     actor.check_may_change(&old)?;
     Ok(old)

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
 use shared::files::{self, WriteMode};
 use shared::lock::Lock;
 use shared::{Problem, links};
@@ -73,18 +74,22 @@ impl ForgottenList {
     /// Keeps an entry of a past session from being recalled or given to a model's search.
     pub fn add_past(env: &Env, text: &str) -> Result<()> {
         let key = Repository::at(&env.home, &env.places.project).key;
-        forgettable_parts(text).try_for_each(|part| Self::add(env, &key, TextFingerprint::of(&text[part])))
+        Self::add(env, &key, forgettable_parts(text).map(|part| TextFingerprint::of(&text[part])).collect())
     }
 
-    /// Adds a memory to the list of its project, or else to the one for all projects.
-    pub(super) fn add_memory(env: &Env, memory: &Memory) -> Result<()> {
-        let of_folder = || Some(Repository::at(&env.home, memory.folder.as_ref()?).key);
-        let key = memory.scope.project_key().map(String::from);
-        let key = key.or_else(|| memory.scope.session_tag().and_then(|_| of_folder()));
-        Self::add(env, key.as_deref().unwrap_or("preferences"), TextFingerprint::of(&memory.text))
+    /// Adds each memory to the list of its project, or else to the one for all projects.
+    pub(super) fn add_memories(env: &Env, memories: &[Memory]) -> Result<()> {
+        let keyed = |memory: &Memory| {
+            let of_folder = || Some(Repository::at(&env.home, memory.folder.as_ref()?).key);
+            let key = memory.scope.project_key().map(String::from);
+            let key = key.or_else(|| memory.scope.session_tag().and_then(|_| of_folder()));
+            (key.unwrap_or("preferences".into()), TextFingerprint::of(&memory.text))
+        };
+        let mut by_key = memories.iter().map(keyed).into_group_map().into_iter();
+        by_key.try_for_each(|(key, fingerprints)| Self::add(env, &key, fingerprints))
     }
 
-    pub(super) fn add(env: &Env, key: &str, fingerprint: TextFingerprint) -> Result<()> {
+    pub(super) fn add(env: &Env, key: &str, mut fingerprints: Vec<TextFingerprint>) -> Result<()> {
         let path = Self::path(env, key);
         path.parent().map(files::create_private_dir).transpose()?;
         let _lock = Lock::acquire(&path.with_extension("lock"), Duration::from_secs(10))?;
@@ -92,10 +97,12 @@ impl ForgottenList {
         if entries.is_empty() && path.metadata().is_ok_and(|file| file.len() > 8) {
             let problem = Problem::new("damaged", format!("{} cannot be read", path.display()));
             bail!(problem.hint("restore it, or delete it and let what it barred be learned again"));
-        } else if entries.contains(&fingerprint) {
+        }
+        fingerprints.retain(|new| !entries.contains(new));
+        if fingerprints.is_empty() {
             return Ok(());
         }
-        entries.push(fingerprint);
+        entries.append(&mut fingerprints);
         files::write_through_link(&path, &serde_json::to_vec(&entries)?, WriteMode::Secret)
     }
 }

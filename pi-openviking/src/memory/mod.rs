@@ -22,7 +22,7 @@ mod wording_hashes;
 pub use self::changes::{NewMemory, Remembered};
 pub use self::fingerprint::TextFingerprint;
 pub use self::forgotten::{ForgottenList, says_again};
-pub use self::project::{Actor, ProjectMemory};
+pub use self::project::{Actor, ProjectMemory, existing};
 pub use self::record::{FOLDER_URI, KINDS, Memory, Origin, Scope, id_in_uri, is_local_name};
 
 /// `1 memory`, `2 memories`.

@@ -1,7 +1,8 @@
 //! The memories that one project sees, and who is asking for them.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -29,6 +30,8 @@ pub struct ProjectMemory<'e> {
     pub(super) folder: PathBuf,
     pub(super) session: CallerSession,
     env_words: OnceLock<EnvWords>,
+    /// The `.env` values of the folders that memories were made in. `None` unless it covers all projects.
+    folder_words: Option<Mutex<HashMap<PathBuf, EnvWords>>>,
 }
 
 impl<'e> ProjectMemory<'e> {
@@ -44,7 +47,16 @@ impl<'e> ProjectMemory<'e> {
             None => return Err(Env::no_session().into()),
         };
         let (store, folder, session) = (MemoryStore::new(env), folder.into(), session.clone());
-        Ok(Self { env, store, repository, scopes, folder, session, env_words: OnceLock::new() })
+        Ok(Self {
+            env,
+            store,
+            repository,
+            scopes,
+            folder,
+            session,
+            env_words: OnceLock::new(),
+            folder_words: None,
+        })
     }
 
     /// The memories of every project. The present one's scope comes first, as in [`Self::open`].
@@ -54,7 +66,31 @@ impl<'e> ProjectMemory<'e> {
         let scopes =
             std::iter::once(Scope::project(&repository.key)).chain(store.scopes()?).unique().collect();
         let (session, env_words) = Default::default();
-        Ok(Self { env, store, repository, scopes, folder, session, env_words })
+        Ok(Self {
+            env,
+            store,
+            repository,
+            scopes,
+            folder,
+            session,
+            env_words,
+            folder_words: Some(Mutex::default()),
+        })
+    }
+
+    /// Among all projects, the memories of a bypassed folder are hidden, as its sessions are.
+    pub fn shows(&self, memory: &Memory) -> bool {
+        let folder = memory.folder.as_deref().filter(|_| self.folder_words.is_some());
+        folder.is_none_or(|folder| self.env.inactive_in(folder).is_none())
+    }
+
+    /// As [`Self::masked`], for the text or the quote of a `memory` that may be another project's.
+    pub fn masked_in(&self, memory: &Memory, text: &str) -> String {
+        let (Some(known), Some(folder)) = (&self.folder_words, &memory.folder) else {
+            return self.masked(text);
+        };
+        let mut known = known.lock().unwrap();
+        known.entry(folder.clone()).or_insert_with(|| EnvWords::of_folder(Some(folder))).hide(text)
     }
 
     /// The scope for a new memory of this kind.
@@ -84,11 +120,17 @@ impl<'e> ProjectMemory<'e> {
 
     /// As [`Self::find`], for a memory that must exist.
     pub fn get(&self, name: &str) -> Result<Memory> {
-        Ok(self.find(name)?.filter(|memory| !memory.forgotten).ok_or_else(|| not_found(name))?)
+        self.with_index(|index| existing(index, name))
     }
 }
 
-pub(super) fn not_found(name: &str) -> Problem {
+/// The memory that an id or a URI names, unless it is forgotten.
+pub fn existing(index: &MemoryIndex, name: &str) -> Result<Memory> {
+    let named = id_in_uri(name).map_or(Ok(None), |id| index.by_id(&id))?;
+    Ok(named.filter(|memory| !memory.forgotten).ok_or_else(|| not_found(name))?)
+}
+
+fn not_found(name: &str) -> Problem {
     Problem::new("notFound", format!("this project has no memory `{}`", shared::text::one_line(name, 200)))
         .hint("`pi-openviking memory list --all` shows the ids")
 }

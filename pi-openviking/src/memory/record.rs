@@ -37,6 +37,11 @@ impl Scope {
         Self("preferences".into())
     }
 
+    /// Who is given its memories, in a message's words.
+    pub fn audience(&self) -> &'static str {
+        if *self == Self::preferences() { "all projects" } else { "this project" }
+    }
+
     pub fn project(key: &str) -> Self {
         Self(format!("projects/{key}"))
     }

@@ -35,8 +35,12 @@ impl ProjectMemory<'_> {
     ) -> Result<Vec<TextHit>> {
         let forgotten = ForgottenList::load(self.env, &self.repository)?;
         let as_hit = |memory: Memory, score| {
-            let is_shown = memory.is_current() && !forgotten.hides(&memory);
-            is_shown.then(|| TextHit { uri: memory.uri(), score, text: self.masked(&memory.text) })
+            let is_shown = memory.is_current() && self.shows(&memory) && !forgotten.hides(&memory);
+            is_shown.then(|| TextHit {
+                uri: memory.uri(),
+                score,
+                text: self.masked_in(&memory, &memory.text),
+            })
         };
         self.with_index(|index| {
             let mut matches =

@@ -22,7 +22,7 @@ impl SessionTree {
     /// The entries that are not on `branch`, as runs of which each entry follows the one before.
     pub fn other_branches(&self, branch: &[usize]) -> Vec<Vec<usize>> {
         let mut is_taken = vec![false; self.entries.len()];
-        branch.iter().for_each(|&index| is_taken[index] = true);
+        for &index in branch { is_taken[index] = true; }
         let run_to = |leaf| {
             let lineage = std::iter::successors(Some(leaf), |&at: &usize| self.entries[at].parent());
             let mut run: Vec<_> =

@@ -78,15 +78,18 @@ pub struct DisplayReader<'s> {
     session: &'s Session,
     extras: Extras,
     env_words: EnvWords,
-    /// The last edit of each edited entry, on any branch.
-    edits: HashMap<usize, usize>,
+    /// The last edit of each edited entry. `None` hides an entry that only another branch has edited.
+    edits: HashMap<usize, Option<usize>>,
 }
 
 impl<'s> DisplayReader<'s> {
-    pub fn new(session: &'s Session, extras: Extras) -> Result<Self> {
+    pub fn new(session: &'s Session, branch: &[usize], extras: Extras) -> Result<Self> {
         let mut edits = HashMap::new();
-        for index in 0..session.entries().len() {
-            edits.extend(session.edit_target(index)?.map(|target| (target, index)));
+        for index in (0..session.entries().len()).filter(|_| !extras.removed) {
+            edits.extend(session.edit_target(index)?.map(|target| (target, None)));
+        }
+        for &index in branch {
+            edits.extend(session.edit_target(index)?.map(|target| (target, Some(index))));
         }
         Ok(Self { session, extras, env_words: masking::env_words(session)?, edits })
     }
@@ -135,15 +138,20 @@ impl<'s> DisplayReader<'s> {
         if entry.speaker != Speaker::Excluded || self.extras.excluded {
             parts = self.parts(index, entry.speaker, &entry.parts, source);
         }
-        if let Some(&edit) = self.edits.get(&index).filter(|_| !parts.is_empty()) {
+        // A tool's result goes with the reply that called it.
+        let step = self.session.entries()[index].step().filter(|step| self.edits.contains_key(step));
+        if let Some(edit) =
+            self.edits.get(&index).copied().or(step.map(|_| None)).filter(|_| !parts.is_empty())
+        {
             let session = self.session;
-            let replacement = session.with_entry(edit, |edit| match &edit.parts[..] {
+            let replace = |edit: &Entry| match &edit.parts[..] {
                 [EntryPart::Edit { replacement: Some(new), .. }] => {
                     self.parts(index, entry.speaker, new, source)
                 }
                 _ => Vec::new(),
-            })?;
-            removed = std::mem::replace(&mut parts, replacement);
+            };
+            let replacement = edit.map(|edit| session.with_entry(edit, replace)).transpose()?;
+            removed = std::mem::replace(&mut parts, replacement.unwrap_or_default());
             removed.retain(|_| self.extras.removed);
         }
         let (id, time) = (self.session.tree.id(index).into(), entry.time.as_deref().map(Into::into));
@@ -202,7 +210,8 @@ impl<'s> DisplayReader<'s> {
             );
         }
         let is_prompt = speaker == Speaker::User;
-        let own = if is_prompt { injected::without_blocks(text) } else { text.into() };
+        let own =
+            if is_prompt || !self.extras.recalled { injected::without_blocks(text) } else { text.into() };
         let wrap = match speaker {
             Speaker::Memory => DisplayedPart::Recalled,
             _ if is_unseen => DisplayedPart::Injected,
@@ -213,7 +222,7 @@ impl<'s> DisplayReader<'s> {
         for block in if is_prompt { injected::blocks(text) } else { Vec::new() } {
             match &text[block] {
                 skill if skill.starts_with("<skill") => {
-                    parts.push(DisplayedPart::Injected(self.masked(skill)))
+                    parts.push(DisplayedPart::Injected(self.masked(skill)));
                 }
                 recalled => parts.extend(self.said(Speaker::Memory, recalled, source)),
             }
@@ -224,13 +233,14 @@ impl<'s> DisplayReader<'s> {
     fn summary(&mut self, index: usize, text: &str, repeats: bool) -> DisplayedPart {
         let is_name =
             self.session.header.agent == Agent::Pi && !self.session.entries()[index].is_compaction();
-        let precedes_edit = self.edits.iter().any(|(&target, &edit)| target < index && index < edit);
+        // A summary builds on the one before it, so even one that was made after the edit may repeat the entry.
+        let follows_edited = self.edits.keys().any(|&target| target < index);
         match () {
             () if repeats && is_name => DisplayedPart::SessionName(self.masked(text)),
             () if !repeats && !self.extras.other_branches => {
                 DisplayedPart::Omitted("The summary of another branch is left out.")
             }
-            () if precedes_edit && !self.extras.removed => {
+            () if follows_edited && !self.extras.removed => {
                 DisplayedPart::Omitted("A summary is left out, as it may repeat a removed entry.")
             }
             () if repeats => DisplayedPart::Compaction(self.masked(text)),
@@ -254,7 +264,7 @@ impl<'s> DisplayReader<'s> {
             let (name, words) = (member_name(object, key), &mut self.env_words);
             let text = match member {
                 Value::Array(edits) if key == "edits" => {
-                    edits.iter().for_each(|edit| self.add_arguments(edit, sensitivity, all));
+                    for edit in edits { self.add_arguments(edit, sensitivity, all); }
                     continue;
                 }
                 Value::String(text) => masked_argument(&name, &text.unescaped(), sensitivity, words).into(),

@@ -11,7 +11,7 @@ use crate::mask::Sensitivity;
 /// Programs that take a command as text, and do not run it.
 const TEXT_PROGRAMS: [&str; 8] = ["grep", "rg", "git", "gh", "echo", "printf", "sed", "awk"];
 /// Our subcommands that print memories or past sessions.
-const READING_COMMANDS: [&str; 4] = ["search", "recall", "read", "archive"];
+const READING_COMMANDS: [&str; 5] = ["search", "recall", "read", "archive", "memory"];
 
 #[derive(Debug, PartialEq)]
 pub struct Entry<'a> {

@@ -1,5 +1,5 @@
-//! Reading the agents' sessions. Only `pi` and `others` know the formats of their files: search, transcripts and
-//! learning read the neutral [`entry::Entry`] that those make.
+//! Reading the agents' sessions. Only `pi` and `others` know the formats of their files, and `totals` their usage
+//! fields: search, transcripts and learning read the neutral [`entry::Entry`] that the first two make.
 
 mod agent;
 mod branches;

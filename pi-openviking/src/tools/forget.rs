@@ -9,18 +9,20 @@ use super::{Caller, ToolReport, search};
 use crate::history::{EntryAddress, SurroundingTurns};
 use crate::memory::replica::{Replica, ReplicaPart};
 use crate::memory::server::TextHit;
-use crate::memory::store::typed_alike;
-use crate::memory::{ForgottenList, Memory, TextFingerprint, id_in_uri, is_local_name, says_again};
+use crate::memory::store::{MemoryIndex, typed_alike};
+use crate::memory::{
+    ForgottenList, Memory, ProjectMemory, TextFingerprint, existing, id_in_uri, is_local_name, says_again,
+};
 
 /// How many of the server's hits a text is compared with. An embedding may rank those with the same words in any order.
 const COMPARED: usize = 50;
 const MOST_CANDIDATES: usize = 5;
 
 #[derive(Debug, Default, Serialize)]
-struct ForgetReport {
-    forgotten: Vec<String>,
+pub struct ForgetReport {
+    pub forgotten: Vec<String>,
     /// Memories that are close to what was named, and were kept.
-    candidates: Vec<TextHit>,
+    pub candidates: Vec<TextHit>,
 }
 
 impl Caller<'_> {
@@ -34,10 +36,7 @@ impl Caller<'_> {
                 bail!(problem.hint("give a URI, or its text with --query"));
             }
         };
-        if !report.forgotten.is_empty() {
-            // That deletes the vectors of what is forgotten.
-            crate::meaning::start_embedding(&self.env, crate::history::SearchScope::default());
-        }
+        self.drop_vectors(&report);
         let mut lines: Vec<_> = report.forgotten.iter().map(|uri| format!("Forgotten: {uri}")).collect();
         let remark = match (report.forgotten.is_empty(), report.candidates.is_empty()) {
             (true, true) => Some("Nothing matches, so nothing was forgotten."),
@@ -48,6 +47,23 @@ impl Caller<'_> {
         lines.extend(remark.map(String::from));
         lines.extend(report.candidates.iter().map(|hit| search::render_memory_hit(hit, &self.env)));
         Ok(ToolReport { fields: json!(report), text: lines.join("\n") })
+    }
+
+    /// Forgets several memories of `project` in one write.
+    pub fn forget_memories(&self, project: &ProjectMemory, names: &[&str]) -> Result<ForgetReport> {
+        self.forget_stored(project, names).inspect(|report| self.drop_vectors(report))
+    }
+
+    /// The background job that makes vectors also deletes those of what is forgotten.
+    fn drop_vectors(&self, report: &ForgetReport) {
+        if !report.forgotten.is_empty() {
+            crate::meaning::start_embedding(&self.env, crate::history::SearchScope::default());
+        }
+    }
+
+    fn forget_stored(&self, project: &ProjectMemory, names: &[&str]) -> Result<ForgetReport> {
+        let select = |index: &MemoryIndex| names.iter().map(|name| existing(index, name)).collect();
+        with_lookalikes(project, &project.forget(select, self.actor)?)
     }
 
     fn forget_named(&self, name: &str) -> Result<ForgetReport> {
@@ -64,11 +80,7 @@ impl Caller<'_> {
                 ..ForgetReport::default()
             });
         }
-        let id = project.get(name)?.id;
-        let select = |index: &crate::memory::store::MemoryIndex| {
-            Ok(Vec::from_iter(index.by_id(&id)?.filter(|it| !it.forgotten)))
-        };
-        self.with_lookalikes(&project.forget(select, self.actor)?)
+        self.forget_stored(&project, &[name])
     }
 
     /// Forgets the memories whose text is `query`. A score cannot decide that: it is much the same for a statement
@@ -78,7 +90,7 @@ impl Caller<'_> {
         let query = project.masked(query);
         let forgotten = project.forget(|index| index.by_text(&query), self.actor)?;
         if !forgotten.is_empty() {
-            return self.with_lookalikes(&forgotten);
+            return with_lookalikes(&project, &forgotten);
         }
         // The original's memories are on the server alone.
         let server = self.env.has_server().then(|| self.server()).transpose();
@@ -98,14 +110,6 @@ impl Caller<'_> {
         Ok(ForgetReport { forgotten, candidates })
     }
 
-    fn with_lookalikes(&self, forgotten: &[Memory]) -> Result<ForgetReport> {
-        let text = forgotten.first().map_or("", |memory| &memory.text);
-        let (gone, mut candidates) =
-            (TextFingerprint::of(text), self.memory()?.lookalikes(text, MOST_CANDIDATES)?);
-        candidates.retain(|hit| says_again(&TextFingerprint::of(&hit.text), &gone));
-        Ok(ForgetReport { forgotten: forgotten.iter().map(Memory::uri).collect(), candidates })
-    }
-
     /// Hides the entry from models. Pi's file keeps it, and the user's own searches still find it.
     fn forget_past_entry(&self, uri: &str) -> Result<ForgetReport> {
         let SurroundingTurns { entry_id, entries, .. } = self.surrounding_turns(uri, true)?;
@@ -114,4 +118,12 @@ impl Caller<'_> {
         }
         Ok(ForgetReport { forgotten: vec![uri.trim().into()], ..ForgetReport::default() })
     }
+}
+
+/// The report for `forgotten`, with the memories that say much the same as the first.
+fn with_lookalikes(project: &ProjectMemory, forgotten: &[Memory]) -> Result<ForgetReport> {
+    let text = forgotten.first().map_or("", |memory| &memory.text);
+    let (gone, mut candidates) = (TextFingerprint::of(text), project.lookalikes(text, MOST_CANDIDATES)?);
+    candidates.retain(|hit| says_again(&TextFingerprint::of(&hit.text), &gone));
+    Ok(ForgetReport { forgotten: forgotten.iter().map(Memory::uri).collect(), candidates })
 }

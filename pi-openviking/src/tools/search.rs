@@ -19,6 +19,8 @@ use crate::openviking::client::PROBE_DEADLINE;
 use crate::session::Agent;
 
 pub const DEFAULT_LIMIT: u16 = 10;
+/// The length of an excerpt in a list that changes at every key.
+const GLANCE_CHARS: usize = 260;
 
 #[derive(Default)]
 pub struct SearchRequest<'a> {
@@ -33,7 +35,7 @@ pub struct SearchRequest<'a> {
     pub agent: Option<Agent>,
     /// The id of the only past session to search.
     pub within: Option<&'a str>,
-    /// The query's last word may be unfinished.
+    /// The query's last word may be unfinished, and the excerpts are short.
     pub is_typing: bool,
 }
 
@@ -135,7 +137,7 @@ impl SearchRequest<'_> {
         Ok(MergedHits { results: merge(memories, past, self.limit), server_problem })
     }
 
-    /// The caller's own session is left out.
+    /// A model's own session is left out.
     fn past_hits(&self, caller: &Caller, meaning: Option<&Meaning>) -> Result<Vec<HistoryHit>> {
         let Caller { env, session, .. } = caller;
         let forgotten = caller.is_model.then(|| ForgottenList::of_project(env)).transpose()?;
@@ -153,7 +155,7 @@ impl SearchRequest<'_> {
             index: history::OpenedIndex::default(),
             period: self.period.clone().unwrap_or(dates::ALWAYS),
             budget: IndexingBudget::Complete,
-            excerpt: ExcerptSize::ByRank,
+            excerpt: if self.is_typing { ExcerptSize::Chars(GLANCE_CHARS) } else { ExcerptSize::ByRank },
             for_model: caller.is_model,
             strong_only: false,
             is_typing: self.is_typing,

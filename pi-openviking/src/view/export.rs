@@ -2,8 +2,9 @@
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use askama::Template;
+use shared::Problem;
 
 use super::entries::EntryList;
 use super::transcript::chosen_branch;
@@ -30,6 +31,8 @@ pub fn download(visit: &Visit) -> Result<Reply> {
     let [recalled, excluded, removed, other_branches, images] =
         ["recalled", "excluded", "removed", "branches", "images"].map(|name| visit.query.get(name).is_some());
     let extras = Extras { recalled, excluded, removed, other_branches, images };
+    let is_known = visit.query.get("leaf").is_none_or(|leaf| session.tree.find(leaf).is_some());
+    ensure!(is_known, Problem::new("notFound", "the session no longer has this branch"));
     let branch = chosen_branch(visit, &session);
     let short_id: String = session.id().chars().filter(char::is_ascii_alphanumeric).take(12).collect();
     let write = move |out: &mut dyn Write| write(&session, &branch, extras, out);
@@ -37,11 +40,11 @@ pub fn download(visit: &Visit) -> Result<Reply> {
 }
 
 fn write(session: &Session, branch: &[usize], extras: Extras, mut out: &mut dyn Write) -> Result<()> {
-    let (header, mut reader) = (&session.header, DisplayReader::new(session, extras)?);
+    let (header, mut reader) = (&session.header, DisplayReader::new(session, branch, extras)?);
     let SessionTotals { name, model, .. } = SessionTotals::read(header.agent, &session.path)?;
     // The session's first prompt may be one that is left out, so the title is the first that is shown.
-    let prompts = branch.iter().filter(|&&index| session.entries()[index].is_prompt());
-    let prompt = prompts.filter_map(|&index| reader.headline(index).transpose()).next().transpose()?;
+    let mut prompts = branch.iter().filter(|&&index| session.entries()[index].is_prompt());
+    let prompt = prompts.find_map(|&index| reader.headline(index).transpose()).transpose()?;
     let title = name.map(|name| reader.masked(&name)).or(prompt).unwrap_or("Untitled session".into());
     let (agent, started) = (header.agent.title(), local_time(header.timestamp.as_deref()));
     Opening { title, agent, started, model, style: STYLE }.write_into(&mut out)?;

@@ -13,9 +13,6 @@ use super::Reply;
 use super::links::{PageAnnotator, link};
 use super::visit::{Frame, ProjectChoice, Visit};
 use crate::background::detached;
-use crate::history::SearchScope;
-use crate::history::dates::local_time;
-use crate::memory::store::MemoryIndex;
 use crate::memory::{self, Actor, KINDS, Memory, NewMemory, Origin, ProjectMemory};
 
 const PAGE_ROWS: usize = 400;
@@ -61,7 +58,8 @@ pub fn list(visit: &Visit) -> Result<Reply> {
 fn render_list(visit: &Visit) -> Result<String> {
     let (caller, query) = (visit.caller(), &visit.query);
     let project = &caller.memory_of(visit.is_all_projects())?;
-    let all = project.store.list(&project.scopes, &visit.notices)?;
+    let mut all = project.store.list(&project.scopes, &visit.notices)?;
+    all.retain(|memory| project.shows(memory));
     let filter = query.text("filter").to_lowercase();
     let passes = |memory: &&Memory| {
         let has_status = match query.text("status") {
@@ -103,50 +101,50 @@ fn render_list(visit: &Visit) -> Result<String> {
     Ok(list.render()?)
 }
 
-/// Does the form's `action` to each memory `id`, and says how that went. One failure does not stop the others.
+/// Does the form's `action` to each memory `id`, and says how that went.
 pub fn change(visit: &Visit) -> Result<Reply> {
     let (caller, form) = (visit.caller(), &visit.query);
-    let project = caller.memory_of(visit.is_all_projects())?;
-    let ids = form.all("id").unique().collect_vec();
-    let each = |change: &dyn Fn(&str) -> Result<Memory>| ids.iter().map(|id| change(id)).collect_vec();
-    let (verb, outcomes) = match form.text("action") {
+    let ids = &form.all("id").unique().collect_vec();
+    let chosen = || caller.memory_of(visit.is_all_projects());
+    let done = |verb: &str, memories: Vec<Memory>| format!("{verb} {}.", memory::count(memories.len()));
+    let message = match form.text("action") {
         "remember" => {
             let new =
                 NewMemory { text: form.text("text"), category: form.text("kind"), ..NewMemory::default() };
-            ("Remembered", vec![project.remember(&new, Actor::User).map(|done| done.memory)])
+            done("Remembered", vec![caller.memory()?.remember(&new, Actor::User)?.memory])
         }
         "edit" => {
-            ("Changed", each(&|id| project.edit(id, Some(form.text("text")), form.get("kind"), Actor::User)))
+            let (project, id) = (caller.memory()?, form.text("id"));
+            // The editor starts from the masked text, which must not replace the real one unless it was changed.
+            let shown = project.masked(&project.get(id)?.text);
+            let text = Some(form.text("text")).filter(|text| !text.lines().eq(shown.lines()));
+            match project.edit(id, text, form.get("kind"), Actor::User)? {
+                new if new.id == id => done("Changed", vec![new]),
+                new => format!("Retired it, and remembered it for {}.", new.scope.audience()),
+            }
         }
-        "pin" => ("Pinned", each(&|id| project.set_pinned(id, true, Actor::User))),
-        "unpin" => ("Unpinned", each(&|id| project.set_pinned(id, false, Actor::User))),
-        "retire" => ("Retired", each(&|id| project.set_retired(id, true, Actor::User))),
-        "restore" => ("Brought back", each(&|id| project.set_retired(id, false, Actor::User))),
+        "pin" => done("Pinned", chosen()?.set_pinned(ids, true, Actor::User)?),
+        "unpin" => done("Unpinned", chosen()?.set_pinned(ids, false, Actor::User)?),
+        "retire" => done("Retired", chosen()?.set_retired(ids, true, Actor::User)?),
+        "restore" => done("Brought back", chosen()?.set_retired(ids, false, Actor::User)?),
         "forget" => {
-            let select = |index: &MemoryIndex| {
-                ids.iter().map(|id| index.by_id(id)).flatten_ok().filter_ok(|it| !it.forgotten).collect()
-            };
-            let forgotten = project.forget(select, Actor::User)?;
-            // That deletes the vectors of what is forgotten.
-            crate::meaning::start_embedding(&visit.env, SearchScope::default());
-            ("Forgot", forgotten.into_iter().map(Ok).collect())
+            let report = caller.forget_memories(&chosen()?, ids)?;
+            let kept = report
+                .candidates
+                .iter()
+                .map(|hit| format!("\nMuch the same, and kept: {}", hit.text))
+                .join("");
+            format!("Forgot {}.{kept}", memory::count(report.forgotten.len()))
         }
         _ => bail!(Problem::new("usage", "the form names no action")),
     };
-    let (done, failures): (Vec<_>, Vec<_>) = outcomes.into_iter().partition_result();
-    detached::copy_later(&visit.env, caller.session.id.as_deref(), !done.is_empty());
-    let (report, failure) = (format!("{verb} {}.", memory::count(done.len())), failures.into_iter().next());
-    let message = match failure {
-        Some(error) if done.is_empty() => return Err(error),
-        Some(error) => format!("{report} The others are unchanged: {error:#}."),
-        None => report,
-    };
+    detached::copy_later(&visit.env, caller.session.id.as_deref(), true);
     Ok(Reply::Text("application/json", json!({ "message": message }).to_string()))
 }
 
-fn day(timestamp: &str) -> String {
-    let time = local_time(Some(timestamp));
-    shared::text::head(if time.starts_with(char::is_numeric) { &time } else { timestamp }, 10).into()
+/// The day of a time in ISO 8601, as [`Memory::day`] gives it.
+fn day(timestamp: &str) -> &str {
+    shared::text::head(timestamp, 10)
 }
 
 fn origin(memory: &Memory) -> &'static str {
@@ -177,9 +175,9 @@ impl<'a> MemoryList<'a> {
         self.rows.chunk_by(|a, b| a.kind == b.kind)
     }
 
-    fn text(&self, text: &str) -> Safe<String> {
+    fn text(&self, memory: &Memory) -> Safe<String> {
         let annotator = PageAnnotator { project: Some(&self.visit.folder()), marker: None };
-        shared_html::plain(&self.project.masked(text), &annotator)
+        shared_html::plain(&self.project.masked_in(memory, &memory.text), &annotator)
     }
 
     fn uri_link(&self, uri: &str) -> String {
@@ -192,12 +190,21 @@ impl<'a> MemoryList<'a> {
         Some(self.projects.iter().find(|project| project.key == key).map_or(key, |project| &project.name))
     }
 
+    /// Where a memory is edited, which is in its own project, since that decides its scope and what is masked.
+    fn editing_link(&self, memory: &Memory) -> String {
+        let listed = self.projects.iter().find(|project| Some(&*project.key) == memory.scope.project_key());
+        let folder = listed
+            .map(|it| it.folder.clone())
+            .or_else(|| Some(memory.folder.as_ref()?.to_string_lossy().into()));
+        link("memory", &[("project", &folder.unwrap_or_default()), ("status", "all"), ("filter", &memory.id)])
+    }
+
     /// What the memory replaced, what that one replaced, and so on, each with the day on which it was replaced.
-    fn history(&self, memory: &'a Memory) -> Vec<(&'a Memory, String)> {
+    fn history(&self, memory: &'a Memory) -> Vec<(&'a Memory, &'a str)> {
         let chain =
             std::iter::successors(Some(memory), |new| self.by_id.get(new.replaces.as_deref()?).copied());
         let step =
-            |(new, old): (&Memory, &'a Memory)| (old, day(old.retired_at.as_ref().unwrap_or(&new.date)));
+            |(new, old): (&'a Memory, &'a Memory)| (old, day(old.retired_at.as_ref().unwrap_or(&new.date)));
         chain.tuple_windows().map(step).take(LONGEST_HISTORY).collect()
     }
 }

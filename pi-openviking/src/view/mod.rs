@@ -1,10 +1,11 @@
 //! The local page for reading past sessions and tending memory.
 //!
-//! [`server`] decides who may ask, and this file which screen answers. A screen calls the same library functions as
+//! [`gate`] decides who may ask, and this file which screen answers. A screen calls the same library functions as
 //! the commands, and puts what they return into its template.
 
 mod entries;
 mod export;
+mod gate;
 mod health;
 mod links;
 mod memories;

@@ -9,7 +9,9 @@ const all = (selector, within = document) => /** @type {HTMLInputElement[]} */ (
 const one = (selector, within) => all(selector, within)[0];
 /** @type {(form: HTMLFormElement, submitter?: HTMLElement | null) => URLSearchParams} */
 const fields = (form, submitter) =>
-  new URLSearchParams([...new FormData(form, submitter)].flatMap(([name, value]) => (value ? [[name, `${value}`]] : [])));
+  new URLSearchParams(
+    [...new FormData(form, submitter)].flatMap(([name, value]) => (value ? [[name, `${value}`]] : [])),
+  );
 
 let toastTimer = 0;
 
@@ -125,6 +127,7 @@ async function post(form, submitter) {
 /** @param {HTMLElement} button */
 function edit(button) {
   const text = document.getElementById(`t-${button.dataset.edit}`);
+  if (text?.nextElementSibling?.matches(".editor")) return;
   const template = /** @type {HTMLTemplateElement} */ (document.getElementById("editor"));
   const form = /** @type {HTMLFormElement} */ (template.content.children[0].cloneNode(true));
   const [id, box] = all("[name=id], textarea", form);
@@ -203,7 +206,9 @@ document.addEventListener("keydown", (event) => {
 
 // The browser scrolls to the linked entry after this script has run, and the match may lie far within that entry.
 addEventListener("load", () => {
-  one(".outline .on-page")?.closest("nav")?.scrollTo(0, (one(".outline .on-page")?.offsetTop ?? 0) - 120);
+  one(".outline .on-page")
+    ?.closest("nav")
+    ?.scrollTo(0, (one(".outline .on-page")?.offsetTop ?? 0) - 120);
   setTimeout(() => one(".target mark")?.scrollIntoView({ block: "center" }));
 });
 countChosen();

@@ -1,4 +1,4 @@
-//! Serves the page on 127.0.0.1, to whoever has its address and to no other site or program.
+//! Serves the page on 127.0.0.1.
 
 use std::convert::Infallible;
 use std::io::{self, BufWriter, Write};
@@ -17,8 +17,8 @@ use shared::Problem;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::{Query, Reply, Site, links, problem_page};
-use crate::canonical::identity::sha256_hex;
+use super::gate::{Admission, Gate};
+use super::{Query, Reply, Site, problem_page};
 
 /// The largest form, which is far more than a prompt or a memory needs.
 const FORM_LIMIT: usize = 1 << 20;
@@ -29,17 +29,12 @@ const WORKER_STACK: usize = 8 << 20;
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
+type State = Arc<(Arc<Gate>, Site)>;
 type Body = Either<Full<Bytes>, Channel<Bytes, io::Error>>;
 
 pub struct PageServer {
     listener: TcpListener,
-    gate: Gate,
-}
-
-/// What a request must match. The token is in the path, since a cookie would also go to every other local port.
-struct Gate {
-    port: u16,
-    token: String,
+    pub gate: Arc<Gate>,
 }
 
 impl PageServer {
@@ -50,15 +45,7 @@ impl PageServer {
                 .hint("give another --port, or none to use any free one")
         })?;
         listener.set_nonblocking(true)?;
-        let mut token = [0; 16];
-        getrandom::fill(&mut token).map_err(|error| anyhow!("cannot make a random token: {error}"))?;
-        Ok(Self { gate: Gate { port: listener.local_addr()?.port(), token: hex::encode(token) }, listener })
-    }
-
-    /// The address of the first screen, or of what a `viking://` URI names.
-    pub fn address(&self, uri: Option<&str>) -> String {
-        let screen = uri.map(|uri| links::link("open", &[("uri", uri)])).unwrap_or_default();
-        format!("http://127.0.0.1:{}/{}/{screen}", self.gate.port, self.gate.token)
+        Ok(Self { gate: Gate::new(listener.local_addr()?.port())?.into(), listener })
     }
 
     /// Returns only if it cannot begin.
@@ -85,24 +72,12 @@ impl PageServer {
     }
 }
 
-impl Gate {
-    /// The path after the token, or `None` if the request is refused.
-    fn admit(&self, request: &Request<Incoming>) -> Option<String> {
-        let value = |name: HeaderName| request.headers().get(name).map(|it| it.to_str().unwrap_or_default());
-        // Another site may point its own name at 127.0.0.1, and then sends that name as the host.
-        let host = value(header::HOST)?;
-        let (name, port) = host.split_once(':').unwrap_or((host, "80"));
-        let is_own_host = ["127.0.0.1", "localhost"].contains(&name) && port == self.port.to_string();
-        let is_own_origin = value(header::ORIGIN).is_none_or(|origin| origin == format!("http://{host}"));
-        let (token, path) = request.uri().path().strip_prefix('/')?.split_once('/')?;
-        // Hashes are compared, so that the time taken says nothing about the token.
-        (is_own_host && is_own_origin && sha256_hex(token) == sha256_hex(&self.token)).then(|| path.into())
-    }
-}
-
-async fn respond(state: Arc<(Gate, Site)>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+async fn respond(state: State, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
     let mut response = match state.0.admit(&request) {
-        Some(path) => answer(state, path, request).await.unwrap_or_else(|error| failure(&error)),
+        Some(Admission::Screen(path)) => {
+            answer(state, path, request).await.unwrap_or_else(|error| failure(&error))
+        }
+        Some(Admission::Redirect(to)) => redirect(to).unwrap_or_else(|error| failure(&error)),
         None => text(
             StatusCode::FORBIDDEN,
             "text/plain",
@@ -124,11 +99,7 @@ async fn respond(state: Arc<(Gate, Site)>, request: Request<Incoming>) -> Result
     Ok(response)
 }
 
-async fn answer(
-    state: Arc<(Gate, Site)>,
-    path: String,
-    request: Request<Incoming>,
-) -> Result<Response<Body>> {
+async fn answer(state: State, path: String, request: Request<Incoming>) -> Result<Response<Body>> {
     let (head, body) = request.into_parts();
     let is_post = head.method == Method::POST;
     ensure!(is_post || head.method == Method::GET, Problem::new("usage", "only GET and POST are answered"));
@@ -155,10 +126,7 @@ fn send(reply: Reply, answered: oneshot::Sender<Result<Response<Body>>>) {
     let response = match reply {
         Reply::Html(html) => Ok(text(StatusCode::OK, "text/html", html)),
         Reply::Text(media_type, body) => Ok(text(StatusCode::OK, media_type, body)),
-        Reply::Redirect(to) => {
-            let head = Response::builder().status(StatusCode::SEE_OTHER).header(header::LOCATION, to);
-            head.body(Either::Left(Full::default())).map_err(Into::into)
-        }
+        Reply::Redirect(to) => redirect(to),
         Reply::Download(name, write) => {
             let (sender, body) = Channel::new(4);
             let head = Response::builder().header(header::CONTENT_TYPE, "text/html; charset=utf-8");
@@ -188,6 +156,11 @@ impl Write for BodyWriter {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+fn redirect(to: String) -> Result<Response<Body>> {
+    let head = Response::builder().status(StatusCode::SEE_OTHER).header(header::LOCATION, to);
+    Ok(head.body(Either::Left(Full::default()))?)
 }
 
 fn text(status: StatusCode, media_type: &'static str, body: String) -> Response<Body> {

@@ -14,6 +14,9 @@ const QUERIES: [&str; 4] = ["pattern", "query", "url", "uri"];
 const OLD_TEXTS: [&str; 2] = ["oldText", "old_string"];
 const NEW_TEXTS: [&str; 2] = ["newText", "new_string"];
 
+/// A shorter path fits in the folded line, so it is not repeated below.
+const SHORT_PATH: usize = 40;
+
 pub struct CallBlock {
     /// The argument's name, where its value does not speak for itself.
     pub label: Option<String>,
@@ -39,8 +42,10 @@ pub fn headline(call: &DisplayedCall) -> String {
 
 pub fn argument_blocks(call: &DisplayedCall, renderer: &EntryRenderer) -> Vec<CallBlock> {
     let edits: Vec<_> = values(call, &OLD_TEXTS).zip(values(call, &NEW_TEXTS)).collect();
+    let headline = headline(call);
     let block = |(name, value): &(String, String)| {
         let (label, html) = match &**name {
+            name if PATHS.contains(&name) && *value == headline && value.len() < SHORT_PATH => return None,
             name if !edits.is_empty() && (OLD_TEXTS.contains(&name) || NEW_TEXTS.contains(&name)) => {
                 return None;
             }

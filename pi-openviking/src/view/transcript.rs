@@ -54,7 +54,8 @@ pub fn chosen_branch(visit: &Visit, session: &Session) -> Vec<usize> {
 
 pub fn page(visit: &Visit) -> Result<Reply> {
     let (id, entry_id) = (visit.query.text("id"), visit.query.get("entry"));
-    let session = &session_list::open(&visit.env, visit.sessions(), id, entry_id)?;
+    let session =
+        &session_list::open(&visit.env, visit.sessions(), id, entry_id.or(visit.query.get("leaf")))?;
     let target = entry_id.and_then(|id| session.tree.find(id));
     if entry_id.is_some() && target.is_none() {
         visit
@@ -80,7 +81,7 @@ pub fn page(visit: &Visit) -> Result<Reply> {
         marker: QueryMarker::new(visit.query.text("mark")),
         forks: session.tree.forks(&branch[pages[page].clone()]),
     };
-    let mut reader = DisplayReader::new(session, Extras::ALL)?;
+    let mut reader = DisplayReader::new(session, branch, Extras::ALL)?;
     let entries = reader.read(&branch[pages[page].clone()])?;
     let entries = Safe(EntryList { entries: &entries, place: Some(place) }.render()?);
     let outline = outline(place, &mut reader, branch, &pages[page])?;

@@ -13,7 +13,6 @@ use super::{Query, Site, links};
 use crate::config::{Env, Repository};
 use crate::history::session_list::{self, EVERYWHERE, ListedSession, Project};
 use crate::memory::Actor;
-use crate::session::{SessionHeader, discovery};
 use crate::tools::Caller;
 
 /// The value of the field `project` that stands for every project. Any other is a folder.
@@ -89,11 +88,9 @@ impl<'s> Visit<'s> {
         if self.is_all_projects() { ALL_PROJECTS.into() } else { self.folder() }
     }
 
-    /// The user. Where each session has a memory of its own, it is that of the project's latest.
+    /// The user.
     pub fn caller(&self) -> Caller<'_> {
-        let latest = || Some(SessionHeader::read(&discovery::latest(&self.env.places)?).ok()?.id);
-        let session =
-            CallerSession { id: self.env.isolates_sessions().then(latest).flatten(), ..Default::default() };
+        let session = CallerSession { id: self.env.default_session_id(), ..Default::default() };
         Caller {
             env: self.env.clone(),
             observer: &self.notices,

@@ -17,6 +17,7 @@ import { past } from "./past.ts";
 import { session, turn } from "./sessions.ts";
 import { folder, snapshot } from "./skills.ts";
 import { Table } from "./table.ts";
+import { view } from "./view.ts";
 
 const PARTS = {
   idle,
@@ -33,6 +34,7 @@ const PARTS = {
   memories,
   takeover,
   past,
+  view,
   agents,
   managed,
 };

@@ -12,7 +12,7 @@ import { tools } from "./pi.ts";
 
 export const PROJECTS = 20;
 export const ERROR = "Error: ECONNRESET while draining the quokka ledger at src/billing/settle_invoice.ts:88";
-const QUERIES = {
+export const QUERIES = {
   "a rare word": "quokka",
   "that word misspelt": "quokak",
   "seven Chinese characters": "连接池已经耗尽",
@@ -22,8 +22,8 @@ const QUERIES = {
   "six very common words": "const return function type value string",
 };
 
-/** Writes a session of up to a megabyte. The first is in the sandbox's project, and holds the error. */
-export function session(box, number) {
+/** Writes a session of up to a megabyte, or of that many `entries`. The first is in the sandbox's project, and holds the error. */
+export function session(box, number, entries = 0) {
   const id = `0199aaaa-0000-7000-8000-${String(number).padStart(12, "0")}`;
   const cwd = number % PROJECTS ? box.path(`~/project-${number % PROJECTS}`) : box.project;
   box.write(join(cwd, ".git/HEAD"), "ref: refs/heads/main\n");
@@ -36,7 +36,7 @@ export function session(box, number) {
     [parentId, size] = [entry.id, size + Buffer.byteLength(lines.at(-1))];
   };
   const usage = { input: 9000, output: 200, cacheRead: 0, cacheWrite: 0, totalTokens: 9200 };
-  for (const wanted = 1e6 * random(); size < wanted; ) {
+  for (const wanted = 1e6 * random(); entries ? lines.length <= entries : size < wanted; ) {
     say("user", [text(random() < 0.2 ? chinese(20 + below(80)) : prose(40 + below(300)))]);
     for (let step = below(8); step > 0; step--) {
       const call = { type: "toolCall", id: hex(), name: "bash", arguments: { command: code(30 + below(200)) } };
@@ -49,7 +49,7 @@ export function session(box, number) {
   }
   if (number === 0) say("toolResult", [text(`${log(40)}\n${ERROR}\n连接池已经耗尽`)], { isError: true });
   const file = box.write(`~/.pi/agent/sessions/--project-${number % PROJECTS}--/${id}.jsonl`, `${lines.join("\n")}\n`);
-  return { file, size };
+  return { id, file, size };
 }
 
 export const past = {

@@ -7,6 +7,7 @@ mod hub;
 mod memory;
 mod openviking;
 mod other_agents;
+mod page;
 mod server;
 
 use std::collections::HashMap;
@@ -61,6 +62,8 @@ const TARGETS: &[(&str, Target)] = &[
     ("git", openviking::git),
     ("matcher", openviking::matcher),
     ("guard", openviking::guard),
+    ("page", page::screens),
+    ("colours", page::colours),
 ];
 
 pub fn target(name: &str) -> Option<Target> {

@@ -26,7 +26,7 @@ use crate::{Scratch, assert_printable, parts};
 /// A made-up key in GitHub's form.
 const KEY: &str = concat!("ghp_", "0aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa1");
 
-fn env(scratch: &Scratch) -> Option<Env> {
+pub fn env(scratch: &Scratch) -> Option<Env> {
     Env::load(&scratch.places, ObservationLog::default(), &Silent).ok()
 }
 

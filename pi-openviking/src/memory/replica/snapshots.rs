@@ -155,7 +155,7 @@ impl Replica<'_> {
             let gone: MemorySet =
                 received.iter().filter(|it| it.forgotten && !it.is_purged()).cloned().collect();
             for memory in stored.iter().filter(|it| !it.forgotten && gone.copy_of(it).is_some()) {
-                ForgottenList::add_memory(self.part.env, memory)?;
+                ForgottenList::add_memories(self.part.env, std::slice::from_ref(memory))?;
             }
             counts.received += writer.merge(received)?.len();
             drop(writer);

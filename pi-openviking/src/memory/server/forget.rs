@@ -19,7 +19,7 @@ impl ServerMemory<'_> {
             let text = found(store.read(&uri, DetailLevel::Full)?, &uri)?;
             let key = if is_within(&uri, &self.preferences()) { "preferences" } else { &self.repository.key };
             // The memory itself is deleted last, so that an interrupted command can be run again.
-            ForgottenList::add(self.env, key, TextFingerprint::of(&text))?;
+            ForgottenList::add(self.env, key, vec![TextFingerprint::of(&text)])?;
         }
         store.delete(&uri, file.is_dir).map(|()| uri)
     }
