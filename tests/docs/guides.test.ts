@@ -11,7 +11,7 @@ import { User } from "../pi-openviking/viking.ts";
 
 /** These need a server, an agent or a person. Their own tests run them; here their flags are checked. */
 const ONLY_PARSED =
-  /^pi-openviking (setup|connect|disconnect|credentials|purge|uninstall|server|archive expand) | --model claude-code | model install /;
+  /^pi-openviking (setup|connect|disconnect|credentials|purge|uninstall|server|view|archive expand) | --model claude-code | model install /;
 
 /** A page's commands that start one of our tools, each with the output shown below it. */
 function commandsOf(page) {

@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import { launchBrowser, openTab } from "../harness/browser.ts";
 import { repo } from "../harness/sandbox.ts";
-import { replay, repliesOf } from "../pi-brainstorm/replay.ts";
+import { Project } from "../pi-brainstorm/panel.ts";
 import { exampleWork } from "../pi-openviking/example.ts";
 import { startView } from "../pi-openviking/page.ts";
 import { User } from "../pi-openviking/viking.ts";
@@ -21,11 +21,12 @@ await page.click(".tool:has-text('edit') summary");
 await page.locator(".resume code").evaluate((code, home) => {
   code.textContent = code.textContent.replace(home, "~");
 }, user.home);
+await page.mouse.move(0, 0);
 await page.screenshot(picture("session.png"));
 await user.close();
 
-const { box } = await replay(undefined, repliesOf("database"));
-const { meetingDir } = await box.ok(["ask", "Postgres or SQLite?", "--options", "Postgres,SQLite"]);
+const box = new Project();
+const meetingDir = box.copyReleased("webhooks");
 const file = `file://${(await box.ok(["export", "--html", meetingDir])).path}`;
 const meeting = await openTab(box, browser, file, { viewport });
 await meeting.page.goto(file);

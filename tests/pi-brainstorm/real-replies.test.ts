@@ -4,11 +4,24 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { launchBrowser, openTab, overflows } from "../harness/browser.ts";
 import { conclusionOf, lines, panel, RELEASED, USER_CONFIG } from "./panel.ts";
-import { replay, repliesOf } from "./replay.ts";
-import { REFUND, THREE } from "./reviewers.ts";
+import { markOf, REFUND, THREE } from "./reviewers.ts";
 
+const REPLIES = lines(join(import.meta.dirname, "replies/replies.jsonl"));
 const journalOf = (name) => lines(join(RELEASED, name, "journal.jsonl"));
 const LEAKS = /Peer [A-C]|\b[A-C]'s|\| [A-C][, ]|SAME|Positions? \d|quote removed/;
+
+/** A panel that gives each of `turns` once, to the seat or facilitator that gave it first. */
+function replay(t, turns) {
+  const left = [...turns];
+  const script = (call) => {
+    const role = call.role === "read" ? "seat" : call.role;
+    const isOwn = (turn) => turn.role === role && (!/seat|check/.test(role) || THREE[turn.seat] === call.model);
+    const [{ text }] = left.splice(left.findIndex(isOwn), 1);
+    return text.replaceAll("MARK", () => markOf(call));
+  };
+  return panel(t, script, { models: THREE });
+}
+const repliesOf = (name) => REPLIES.filter(({ meeting }) => meeting === name);
 
 test("the review of refund.diff finds each fault once, and fails the gate", async (t) => {
   const { box } = await replay(t, repliesOf("refund"));
@@ -92,7 +105,7 @@ for (const [name, command, tally] of [
 }
 
 test("the meeting page prints a position once in its entry, and gives a table room on a phone", async (t) => {
-  const table = `|${" A heading |".repeat(6)}\n|${"---|".repeat(6)}\n|${" Some words in a cell |".repeat(6)}\n\n`;
+  const table = `|${" A heading |".repeat(6)}\n|${"---|".repeat(6)}\n|${" A sentence that is too long for a narrow cell |".repeat(6)}\n\n`;
   const withTable = (turn) => ({ ...turn, text: table + turn.text });
   const { box } = await replay(t, repliesOf("merge").map(withTable));
   const { meetingDir, seats } = await box.ok(["ask", "Merge it?"]);
@@ -103,6 +116,6 @@ test("the meeting page prints a position once in its entry, and gives a table ro
   await page.goto(file);
   const [{ entry, position }] = seats[0].positions;
   assert.equal((await page.innerText(`#entry-${entry}`)).split(position).length, 2);
-  assert.ok((await page.locator("#record td").first().boundingBox()).width > 100);
+  assert.ok((await page.locator("#record td").first().boundingBox()).width > 200);
   assert.deepEqual([await overflows(page), complaints], [false, []]);
 });

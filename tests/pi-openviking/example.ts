@@ -26,19 +26,19 @@ const FINDING = `The job **leaks a connection** for each invoice that fails, so 
 | Before | 20 | 0 |
 | After | 20 | 20 |`;
 
-const onDay = (day) => ({ timestamp: `2026-05-0${day}T09:00:00.000Z` });
+const onDay = (day) => ({ timestamp: `2026-04-${day}T09:00:00.000Z` });
 
 /** Writes the sessions and the memories. Gives the main session, and the ids of some of its entries. */
 export async function exampleWork(user) {
-  const queue = user.session(onDay(1));
+  const queue = user.session(onDay(28));
   queue.say("user", "We dropped Redis. Move the job queue to Postgres.");
   reply(queue, "Done. Workers now take jobs with `FOR UPDATE SKIP LOCKED`.", 0.41);
 
-  const chinese = user.session(onDay(2));
+  const chinese = user.session(onDay(29));
   chinese.say("user", "账单导出太慢了，帮我看看连接池的配置");
   reply(chinese, "连接池只有 **5** 个连接，而导出会同时开 20 个查询。建议把上限改为 20。", 0.12);
 
-  const billing = user.session(onDay(4));
+  const billing = user.session();
   const prompt = billing.say("user", "The nightly billing job dies after a few minutes. Find out why.");
   billing.add({ type: "custom_message", customType: "openviking-recall", content: RECALLED, display: true });
   reply(billing, [{ type: "thinking", thinking: "The log should say where it stops." }, text("I'll read the log.")]);

@@ -45,6 +45,7 @@ test("bad requests and damaged files get an answer, and the server goes on", asy
   const user = new User(t);
   const session = user.session().turns();
   appendFileSync(session.path, '{"type":"mess\n\0\xff\n');
+  session.leaf = "torn";
   session.say("user", "After the damage");
   user.write("~/.pi/agent/sessions/--project--/noise.jsonl", Buffer.from([0xff, 0, 10, 123]));
   const { url, child } = await startView(user);
@@ -55,12 +56,13 @@ test("bad requests and damaged files get an answer, and the server goes on", asy
     ["session?id=../../etc", 404],
     [`summary?file=${user.write("notes.jsonl", "{}")}`, 404],
     [`session?id=${session.id}&page=99999999999999999999&entry=%ff&leaf=%00`, 200],
-    ["results?since=whenever", 400],
+    ["?since=whenever", 200],
   ]) {
     assert.equal(await statusOf(url + screen), status, screen);
   }
   assert.equal(await statusOf(`${url}recall`, {}, `prompt=${"x".repeat(1 << 20)}`), 413);
   assert.match(await textAt(`${url}session?id=${session.id}`), /Line 6 of the file is left out.*After the damage/s);
+  assert.match(await textAt(`${url}export?id=${session.id}`), /Done\..*has lost the entry.*After the damage/s);
   assert.equal(child.exitCode, null);
 });
 

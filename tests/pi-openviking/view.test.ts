@@ -19,6 +19,7 @@ async function visit(user, screen = "", options?) {
   const { page, complaints } = await openTab(user, browser, url, options);
   user.defer(() => assert.deepEqual(complaints, []));
   await page.goto(url + screen);
+  if (!screen) await page.waitForSelector("[name=q]:focus");
   return { page, url };
 }
 
@@ -57,12 +58,12 @@ test("sessions are listed by project, agent and time, with their model and cost"
   other.say("user", "/model");
   other.say("user", "Count the carts");
   const { page } = await visit(user);
-  await shows(page, ".session", /nightly billing job dies.*\n2026-05-04 09:00 · Pi · example-large\n\$0\.30/);
+  await shows(page, ".session", /nightly billing job dies.*\n2026-05-01 09:00 · Pi · example-large\n\$0\.30/);
   assert.equal((await texts(page, ".session")).length, 5);
   await page.selectOption("[name=agent]", "codex");
   await shows(page, ".session .title", /^Why is the invoice PDF test flaky\?$/);
   await page.selectOption("[name=agent]", "");
-  await page.fill("[name=until]", "2026-05-01");
+  await page.fill("[name=until]", "2026-04-28");
   await page.keyboard.press("Tab");
   await shows(page, ".session .title", /^We dropped Redis[^\n]*$/);
   await page.selectOption("#project", { label: "shop" });
@@ -86,6 +87,11 @@ test("a search answers while a word is typed, and its hit opens at the marked ma
   await shows(page, `#e-${late} mark`, /^quokka/);
   const isInView = (mark) => mark.getBoundingClientRect().top > 0 && mark.getBoundingClientRect().bottom < innerHeight;
   await until(() => page.locator(".target mark").evaluate(isInView));
+  await page.goBack();
+  await shows(page, "#session-hits :focus", /nightly billing/);
+  await page.keyboard.press("Enter");
+  await shows(page, `#e-${late} mark`, /^quokka/);
+  await page.waitForLoadState();
   await page.keyboard.press("[");
   await page.waitForURL(/page=/);
   await page.keyboard.press("/");
@@ -149,7 +155,11 @@ test("memories are edited, pinned, retired, brought back and forgotten, several 
 
   await item("Postgres").locator("text=Edit").click();
   await page.fill(".editor textarea", "The job queue is in Postgres 17.");
-  await page.keyboard.press("Control+Enter");
+  await page.fill("[name=filter]", "queue");
+  await shows(page, ".item", /^[^账]*$/);
+  await page.press(".editor textarea", "Control+Enter");
+  await shows(page, "#toast", /Changed 1 memory/);
+  await page.fill("[name=filter]", "");
   await shows(page, "#brief", /About \d+ tokens.*Postgres 17/s);
 
   page.once("dialog", (dialog) => dialog.dismiss());
@@ -160,25 +170,26 @@ test("memories are edited, pinned, retired, brought back and forgotten, several 
   assert.deepEqual(await localMemories(user), ["The job queue is in Postgres 17.", "账单导出使用单独的连接池。"]);
 });
 
-test("a learned memory leads to its turn, the box gives what `recall` gives, and health counts the call", async (t) => {
+test("a learned memory leads to its turn, the box shows what a prompt is given, and health counts the call", async (t) => {
   const user = new User(t);
   const fact = "The staging cluster is called marmot.";
   await learningModel(user, () => adding(fact));
   const session = user.session();
   session.say("user", fact);
-  reply(session, "Noted.");
+  const error = "Error: ECONNRESET while draining the quokka ledger";
+  toolCall(session, "bash", { command: "make" }, error, true);
+  reply(session, "The pool was empty.");
   session.turns(3);
   await user.viking(["learn", session.path]);
-  user.configure({ ...user.settings, profileTokenBudget: 100 });
-  await user.viking(["remember", "--pin", `Always ${"write short and plain sentences, ".repeat(5)}please.`]);
   const { page } = await visit(user, "memory");
-  await page.fill("#prompt", "What is the staging cluster called?");
+  await shows(page, "#brief", /About \d+ tokens.*marmot/s);
+  await page.fill("#prompt", `I get "${error}" again`);
   await page.keyboard.press("Control+Enter");
-  await shows(page, "#recalled", /About \d+ tokens.*marmot/s);
+  await shows(page, "#recalled", /About \d+ tokens.*ECONNRESET/s);
   await page.click("text=The turn it came from");
   await shows(page, ".target .said", /^The staging cluster is called marmot\.$/);
   await page.click("text=Health");
-  await shows(page, "#learned .figure, #spent", /^2 memories\n.*Learning today: 1 call/s);
+  await shows(page, "#learned .figure, #spent", /^1 memory\n.*Learning today: 1 call/s);
 });
 
 test("a URI of the server opens, and health shows a server that is down", async (t) => {
@@ -188,7 +199,8 @@ test("a URI of the server opens, and health shows a server that is down", async 
   const { page } = await visit(user, "health");
   await shows(page, "#failing .figure", /^Nothing$/);
   await page.click("text=Sessions");
-  await page.keyboard.type("viking://resources\n");
+  await page.fill("[name=q]", "viking://resources");
+  await page.keyboard.press("Enter");
   await shows(page, "h1", /^viking:\/\/resources$/);
   user.gate.intercept = () => ({ status: 503 });
   await page.click("text=Health");
@@ -225,6 +237,8 @@ test("a saved page stands alone, masks secrets, and has only the extras that are
   toolCall(session, "read", { path: ".env" }, "DATABASE_PASSWORD=walrus-tusk-9");
   session.say("bashExecution", undefined, { command: "vault", output: "EXTRA-excluded", excludeFromContext: true });
   toolCall(session, "bash", { command: "cat log" }, "<openviking-context>EXTRA-recalled</openviking-context>");
+  toolCall(session, "bash", { command: "pi-openviking recall deploy" }, "EXTRA-recalled");
+  reply(session, `It is ghp\\_${"a1B2c3".repeat(6)}.`);
   const remove = (targetId) => session.add({ type: "context_edit", targetId, replacement: null });
   remove(session.say("user", "EXTRA-removed"));
   const call = reply(session, [{ type: "toolCall", id: "c", name: "read", arguments: { path: "EXTRA-removed" } }]);
@@ -242,7 +256,7 @@ test("a saved page stands alone, masks secrets, and has only the extras that are
     return readFileSync(await download.path(), "utf8");
   };
   const extras = (html) => [...new Set(html.replace(PIXEL, "EXTRA-images").match(/(?<=EXTRA-)\w+/g))];
-  const secrets = new RegExp(`${key}|walrus-tusk`);
+  const secrets = new RegExp(`${key}|walrus-tusk|a1B2c3`);
   assert.doesNotMatch(await page.content(), secrets);
   for (const tick of ["recalled", "excluded", "removed", "branches", "images"]) {
     const html = await save(tick);

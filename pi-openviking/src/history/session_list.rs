@@ -34,6 +34,8 @@ pub struct ListedSession {
     pub stamp: FileStamp,
     pub cwd: Option<PathBuf>,
     pub started: Option<String>,
+    /// The time of its last entry in seconds, or of its file until it is indexed.
+    ended: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -55,8 +57,11 @@ pub struct Project {
 /// The sessions in `scope`, the one that began last first.
 pub fn list(env: &Env, scope: SearchScope, observer: &dyn Observer) -> Vec<ListedSession> {
     let listed = index::sessions(env, scope, observer).into_iter().rev().filter_map(|file| {
+        let indexed =
+            file.chunks.iter().map(|chunk| chunk.latest).max().filter(|_| file.gaps().next().is_none());
+        let ended = indexed.filter(|&it| it > 0).map_or(file.stamp.modified / 1_000_000, u64::from);
         let (agent, path, stamp, info) = (file.agent, file.path, file.stamp, file.info?);
-        Some(ListedSession { agent, id: info.id, path, stamp, cwd: info.cwd, started: info.started })
+        Some(ListedSession { agent, id: info.id, path, stamp, cwd: info.cwd, started: info.started, ended })
     });
     listed.collect()
 }
@@ -104,7 +109,7 @@ impl ListedSession {
     /// Whether it went on at any time in `period`.
     pub fn overlaps(&self, period: &Period) -> bool {
         let started = self.started.as_deref().and_then(dates::seconds_of);
-        started.unwrap_or(0) < period.end && self.stamp.modified / 1_000_000 >= period.start.into()
+        started.unwrap_or(0) < period.end && self.ended >= period.start.into()
     }
 
     pub fn open(&self, env: &Env) -> Result<Session> {

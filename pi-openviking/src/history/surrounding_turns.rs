@@ -75,7 +75,7 @@ impl SurroundingTurns {
         let session = env.open_session_with(file, SessionHeader::read_any(file)?)?;
         let Some(hit) = session.tree.find(entry_id) else { return Ok(None) };
         let entries = session.entries();
-        let branch = session.tree.branch_through(hit);
+        let branch = session.tree.branch(session.tree.last_below(hit));
         let at = branch.iter().position(|&index| index == hit).unwrap_or_default();
         let edits = (0..entries.len()).filter(|_| for_model).map(|index| session.edit_target(index));
         let edited: Vec<usize> = edits.filter_map(Result::transpose).collect::<Result<_>>()?;

@@ -111,6 +111,10 @@ fn find(text: &str) -> SecretSpans<'_> {
                     found.spans.push(span);
                 } else if let Some(secrecy) = secrecy(word) {
                     named_values::find(&mut found, word, secrecy);
+                    // In `mysql -pMyPassword`, the word that reads as a secret's name is the secret.
+                    if let Some((value, secrecy)) = shell_commands::at_word(text, word) {
+                        found.check(value, secrecy);
+                    }
                 } else if let Some((value, secrecy)) = shell_commands::at_word(text, word) {
                     found.check(value, secrecy);
                 } else if matches!(word, "data" | "stringData") && *is_manifest {

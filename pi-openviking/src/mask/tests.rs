@@ -49,6 +49,7 @@ fn secrets_go_and_their_surroundings_stay() {
         ("curl -u ada:@ x", "hunter22"),
         ("login --password @ -v", "hunter22"),
         ("mysql -u root -p@ shop", "swordfish"),
+        ("mysql -u root -p@", "S3cretPw9"),
         ("mysqldump -h db -p'@' shop", "S3cret!Pw"),
         ("sshpass -p @ ssh -p 22 host", "swordfish"),
         ("Server=db;Pwd=@;Encrypt=yes", "swordfish"),

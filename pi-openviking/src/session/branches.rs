@@ -3,26 +3,48 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::SessionTree;
+use super::{Session, SessionTree};
 
 /// A page ends at the next prompt once it has this many entries or bytes, and at twice as many within a turn.
 const PAGE_ENTRIES: usize = 150;
 const PAGE_BYTES: usize = 1 << 20;
 
+impl Session {
+    /// Whether the entry at `index` names a parent that the file has lost, as to a torn line.
+    pub fn follows_gap(&self, index: usize) -> bool {
+        let names_parent = || self.with_entry(index, |entry| entry.parent_id.is_some()).unwrap_or(false);
+        index > 0 && self.entries()[index].parent().is_none() && names_parent()
+    }
+
+    /// The branch to `leaf`, across any gaps. A lost entry most likely followed the one written before it.
+    pub fn whole_branch(&self, leaf: Option<usize>) -> Vec<usize> {
+        let mut is_taken = vec![false; self.entries().len()];
+        let before =
+            |&at: &usize| self.entries()[at].parent().or_else(|| self.follows_gap(at).then(|| at - 1));
+        let lineage = std::iter::successors(leaf, before);
+        let mut joined: Vec<_> =
+            lineage.take_while(|&at| !std::mem::replace(&mut is_taken[at], true)).collect();
+        joined.reverse();
+        joined
+    }
+}
+
 impl SessionTree {
-    /// The branch that has the entry at `index` and was written to last.
-    pub fn branch_through(&self, index: usize) -> Vec<usize> {
+    /// The leaf of the branch that has the entry at `index` and was written to last.
+    pub fn last_below(&self, index: usize) -> Option<usize> {
         let mut is_descendant = vec![false; self.entries.len()];
         for at in self.parents_first() {
             is_descendant[at] = at == index || self.entries[at].parent().is_some_and(|it| is_descendant[it]);
         }
-        self.branch(is_descendant.iter().rposition(|&it| it))
+        is_descendant.iter().rposition(|&it| it)
     }
 
     /// The entries that are not on `branch`, as runs of which each entry follows the one before.
     pub fn other_branches(&self, branch: &[usize]) -> Vec<Vec<usize>> {
         let mut is_taken = vec![false; self.entries.len()];
-        for &index in branch { is_taken[index] = true; }
+        for &index in branch {
+            is_taken[index] = true;
+        }
         let run_to = |leaf| {
             let lineage = std::iter::successors(Some(leaf), |&at: &usize| self.entries[at].parent());
             let mut run: Vec<_> =

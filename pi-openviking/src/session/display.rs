@@ -9,7 +9,7 @@ use super::entry::{Entry, EntryPart, OutputSource, Speaker, ToolCall};
 use super::masking::{self, masked, masked_argument, masked_json, member_name};
 use super::{Agent, Session, injected};
 use crate::canonical::Value;
-use crate::mask::{EnvWords, Sensitivity};
+use crate::mask::{EnvWords, MASK, Sensitivity};
 
 /// The kinds of image that every browser shows, and that cannot hold a script.
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
@@ -38,6 +38,7 @@ pub struct DisplayedEntry {
     pub id: String,
     pub time: Option<String>,
     pub speaker: Speaker,
+    pub follows_gap: bool,
     pub parts: Vec<DisplayedPart>,
     /// What it said before the user replaced or removed it.
     pub removed: Vec<DisplayedPart>,
@@ -155,7 +156,15 @@ impl<'s> DisplayReader<'s> {
             removed.retain(|_| self.extras.removed);
         }
         let (id, time) = (self.session.tree.id(index).into(), entry.time.as_deref().map(Into::into));
-        Ok(DisplayedEntry { index, id, time, speaker: entry.speaker, parts, removed })
+        Ok(DisplayedEntry {
+            index,
+            id,
+            time,
+            speaker: entry.speaker,
+            follows_gap: self.session.follows_gap(index),
+            parts,
+            removed,
+        })
     }
 
     fn parts(
@@ -264,7 +273,9 @@ impl<'s> DisplayReader<'s> {
             let (name, words) = (member_name(object, key), &mut self.env_words);
             let text = match member {
                 Value::Array(edits) if key == "edits" => {
-                    for edit in edits { self.add_arguments(edit, sensitivity, all); }
+                    for edit in edits {
+                        self.add_arguments(edit, sensitivity, all);
+                    }
                     continue;
                 }
                 Value::String(text) => masked_argument(&name, &text.unescaped(), sensitivity, words).into(),
@@ -276,7 +287,9 @@ impl<'s> DisplayReader<'s> {
 
     fn text(&mut self, text: &str, sensitivity: Sensitivity) -> String {
         let text = masked(text, sensitivity, &mut self.env_words);
-        self.env_words.mask(&text).into()
+        // Markdown shows `\_` as `_`, which may join the halves of a token.
+        let joined = text.contains("\\_").then(|| self.env_words.hide(&text.replace("\\_", "_")));
+        joined.filter(|it| it.contains(MASK)).unwrap_or_else(|| self.env_words.mask(&text).into())
     }
 }
 

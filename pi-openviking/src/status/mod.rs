@@ -139,7 +139,9 @@ impl VikingStatus {
             ("Copying memories", memory.replica_failure.as_ref()),
             ("Recall", memory.recall_misses.as_ref().filter(|it| it.in_a_row > 0).map(|it| &it.last)),
         ];
-        let stored = stored.into_iter().filter_map(|(work, it)| Some(format!("{work}: {}", it?.with_hint())));
+        // A server that is down fails all work alike, and is one problem.
+        let stored = stored.into_iter().filter(|it| it.0 == "Learning" || !self.has_server || self.connected);
+        let stored = stored.filter_map(|(work, it)| Some(format!("{work}: {}", it?.with_hint())));
         let checkpoints = self.checkpoints.iter().filter(|it| it.state == "failed").flat_map(|it| &it.cause);
         let checkpoints = checkpoints.map(|cause| format!("Checkpoints: {cause}"));
         problems

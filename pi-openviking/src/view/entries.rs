@@ -69,19 +69,37 @@ impl EntryList<'_> {
         self.renderer(call.result_id.as_ref().unwrap_or(&entry.id))
     }
 
+    /// The date of the entry at `at`, if the entry or the heading above it has another.
+    fn new_day(&self, at: usize) -> Option<String> {
+        let day = |entry: &DisplayedEntry| Some(time(entry).split_once(' ')?.0.to_owned());
+        let today = day(&self.entries[at])?;
+        let before = match at.checked_sub(1) {
+            Some(before) => day(&self.entries[before])?,
+            None => local_time(self.place?.session.header.timestamp.as_deref()),
+        };
+        (!before.starts_with(&today)).then_some(today)
+    }
+
     /// The link to each branch that begins where `entry` does, or `None` for its own.
     fn branches(&self, entry: &DisplayedEntry) -> Vec<Option<String>> {
         let Some(Place { session, forks, .. }) = self.place else { return Vec::new() };
         let link = |&index: &usize| {
             (index != entry.index).then(|| entry_link(session.id(), session.tree.id(index), &[]))
         };
-        forks.get(&entry.index).into_iter().flatten().map(link).collect()
+        let is_attached = |index: &&usize| !session.follows_gap(**index);
+        let links: Vec<_> =
+            forks.get(&entry.index).into_iter().flatten().filter(is_attached).map(link).collect();
+        if links.len() > 1 && !entry.follows_gap { links } else { Vec::new() }
     }
 }
 
 impl EntryRenderer<'_> {
     fn markdown(&self, text: &str) -> Safe<String> {
         self.within_limit(text, |text| shared_html::markdown(text, &self.annotator).0)
+    }
+
+    fn typed(&self, text: &str) -> Safe<String> {
+        self.within_limit(text, |text| shared_html::typed(text, &self.annotator).0)
     }
 
     pub fn code(&self, text: &str, language: &str) -> Safe<String> {

@@ -205,6 +205,11 @@ impl<'a> MemoryList<'a> {
             std::iter::successors(Some(memory), |new| self.by_id.get(new.replaces.as_deref()?).copied());
         let step =
             |(new, old): (&'a Memory, &'a Memory)| (old, day(old.retired_at.as_ref().unwrap_or(&new.date)));
-        chain.tuple_windows().map(step).take(LONGEST_HISTORY).collect()
+        chain
+            .tuple_windows()
+            .take_while(|(_, old): &(_, &Memory)| old.retired)
+            .map(step)
+            .take(LONGEST_HISTORY)
+            .collect()
     }
 }

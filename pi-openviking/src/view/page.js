@@ -57,6 +57,9 @@ const filters = /** @type {HTMLFormElement | null} */ (document.querySelector("[
 /** @type {Promise<void> | undefined} */
 let refreshing;
 
+/** @type {Map<string, Element>} The open editors by the id of their memory, so that a new list keeps what was typed. */
+const editors = new Map();
+
 /** Shows the results for the query in the address. One request runs at a time, and the last query wins. */
 function refresh() {
   const [results] = all("#results");
@@ -65,7 +68,11 @@ function refresh() {
     for (let asked = "#"; asked !== location.search; ) {
       asked = location.search;
       try {
-        results.innerHTML = await ask(`${filters?.dataset.results}${asked}`);
+        const html = await ask(`${filters?.dataset.results}${asked}`);
+        const ticked = new Set(all("[form=chosen]:checked").map((box) => box.value));
+        results.innerHTML = html;
+        for (const box of all("[form=chosen]")) box.checked = ticked.has(box.value);
+        for (const [id, editor] of editors) document.getElementById(`t-${id}`)?.after(editor);
       } catch (error) {
         const textContent = /** @type {Error} */ (error).message;
         results.replaceChildren(Object.assign(document.createElement("p"), { className: "notice", textContent }));
@@ -108,16 +115,14 @@ async function post(form, submitter) {
   const body = fields(form, submitter);
   const ids = body.getAll("id");
   const question = `Forget ${ids.length === 1 ? "this memory" : `these ${ids.length} memories`} for good?`;
-  if (body.get("action") === "forget" && !confirm(`${question} Retiring can be undone, but this cannot.`)) return;
+  const warning = "This cannot be undone. Any older version stays under Retired until you forget that too.";
+  if (body.get("action") === "forget" && !confirm(`${question} ${warning}`)) return;
   const answer = await ask(form.getAttribute("action") ?? "", body);
   for (const box of all(`#${form.dataset.answer}`)) box.innerHTML = answer;
   if (form.dataset.answer) return;
   const place = all("[form=chosen]").findIndex((box) => box.value === ids[0]);
   form.reset();
-  // Other memories may be open for editing, and keep what was typed.
-  const editors = all(".editor").map((editor) => ({ editor, id: editor.closest("li")?.id ?? "" }));
   await refresh();
-  for (const { editor, id } of editors) document.getElementById(id)?.querySelector(".text")?.after(editor);
   const boxes = all("[form=chosen]");
   boxes[Math.min(place, boxes.length - 1)]?.focus({ preventScroll: true });
   toast(JSON.parse(answer).message);
@@ -127,12 +132,14 @@ async function post(form, submitter) {
 /** @param {HTMLElement} button */
 function edit(button) {
   const text = document.getElementById(`t-${button.dataset.edit}`);
-  if (text?.nextElementSibling?.matches(".editor")) return;
+  if (editors.has(button.dataset.edit ?? "")) return;
   const template = /** @type {HTMLTemplateElement} */ (document.getElementById("editor"));
   const form = /** @type {HTMLFormElement} */ (template.content.children[0].cloneNode(true));
   const [id, box] = all("[name=id], textarea", form);
   [id.value, box.value] = [button.dataset.edit ?? "", text?.textContent ?? ""];
+  editors.set(id.value, form);
   form.addEventListener("reset", () => {
+    editors.delete(id.value);
     form.remove();
     button.focus();
   });
@@ -176,6 +183,9 @@ document.addEventListener("change", (event) => {
 
 document.addEventListener("click", (event) => {
   const button = /** @type {HTMLElement} */ (event.target).closest("button");
+  // Back returns to the row that was opened.
+  const row = all(".rows a[data-stop]").findIndex((link) => link.contains(/** @type {Node} */ (event.target)));
+  if (row >= 0) history.replaceState({ row }, "");
   if (button?.dataset.edit) edit(button);
   if (button?.dataset.copy) navigator.clipboard.writeText(button.dataset.copy).then(() => toast("Copied."));
   if (button?.id === "unfold") {
@@ -209,7 +219,12 @@ addEventListener("load", () => {
   one(".outline .on-page")
     ?.closest("nav")
     ?.scrollTo(0, (one(".outline .on-page")?.offsetTop ?? 0) - 120);
-  setTimeout(() => one(".target mark")?.scrollIntoView({ block: "center" }));
+  const [longest] = all(".target mark").sort((a, b) => b.textContent.length - a.textContent.length);
+  setTimeout(() =>
+    history.state
+      ? all(".rows a[data-stop]")[history.state.row]?.focus()
+      : longest?.scrollIntoView({ block: "center" }),
+  );
 });
 countChosen();
 loadSlowParts();

@@ -23,6 +23,9 @@ const MOST_HITS: usize = 200;
 /// Memories stand above the past entries, so only this share of the limit goes to them.
 const HITS_PER_MEMORY: usize = 5;
 
+const BAD_TIME: &str = "<p class=\"notice\">Give a time such as 2026-05-01, 2026-05, yesterday, 7d or 6mo, \
+    with Since before Until.</p>";
+
 #[derive(Template)]
 #[template(path = "home.html")]
 struct Home<'v> {
@@ -58,7 +61,9 @@ pub fn results(visit: &Visit) -> Result<Reply> {
 
 fn render_results(visit: &Visit) -> Result<String> {
     let agent = Agent::ALL.into_iter().find(|agent| agent.name() == visit.query.text("agent"));
-    let period = dates::between(visit.query.get("since"), visit.query.get("until"))?;
+    let Ok(period) = dates::between(visit.query.get("since"), visit.query.get("until")) else {
+        return Ok(BAD_TIME.into());
+    };
     let Some(query) = visit.query.get("q") else {
         return Ok(SessionList::new(visit, agent, period.as_ref()).render()?);
     };

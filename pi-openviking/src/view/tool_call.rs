@@ -11,6 +11,7 @@ use crate::session::display::{DisplayedCall, DisplayedPart};
 const PATHS: [&str; 3] = ["path", "file_path", "absolute_path"];
 const COMMANDS: [&str; 2] = ["command", "cmd"];
 const QUERIES: [&str; 4] = ["pattern", "query", "url", "uri"];
+const PATCH_OPENING: &str = "*** Begin Patch";
 const OLD_TEXTS: [&str; 2] = ["oldText", "old_string"];
 const NEW_TEXTS: [&str; 2] = ["newText", "new_string"];
 
@@ -37,7 +38,10 @@ pub fn headline(call: &DisplayedCall) -> String {
     let output =
         call.output.iter().find_map(|it| if let DisplayedPart::Text(it) = it { Some(&**it) } else { None });
     let any = || call.arguments.first().map(|(_, value)| &**value).or(output);
-    one_line(head(named.next().or_else(any).unwrap_or_default(), 600), 200)
+    let text = named.next().or_else(any).unwrap_or_default();
+    // A patch of Codex's names its first file on its second line.
+    let patched = || text.strip_prefix(PATCH_OPENING)?.split_once(" File: ")?.1.lines().next();
+    one_line(head(patched().unwrap_or(text), 600), 200)
 }
 
 pub fn argument_blocks(call: &DisplayedCall, renderer: &EntryRenderer) -> Vec<CallBlock> {
@@ -51,7 +55,7 @@ pub fn argument_blocks(call: &DisplayedCall, renderer: &EntryRenderer) -> Vec<Ca
             }
             name if COMMANDS.contains(&name) => (None, renderer.code(value, "sh")),
             "content" => (None, renderer.code(value, path(call))),
-            _ if value.starts_with("*** Begin Patch") => (None, renderer.patch(value)),
+            _ if value.starts_with(PATCH_OPENING) => (None, renderer.patch(value)),
             _ => (Some(name.clone()), renderer.code(value, "")),
         };
         Some(CallBlock { label, html })

@@ -46,8 +46,10 @@ struct OutlineItem {
 /// The branch that the query asks for: the one to its `leaf`, or else the latest through its `entry`.
 pub fn chosen_branch(visit: &Visit, session: &Session) -> Vec<usize> {
     let [entry, leaf] = ["entry", "leaf"].map(|name| session.tree.find(visit.query.text(name)));
-    match (session.tree.branch(leaf.or(session.entries().len().checked_sub(1))), entry) {
-        (branch, Some(entry)) if !branch.contains(&entry) => session.tree.branch_through(entry),
+    match (session.whole_branch(leaf.or(session.entries().len().checked_sub(1))), entry) {
+        (branch, Some(entry)) if !branch.contains(&entry) => {
+            session.whole_branch(session.tree.last_below(entry))
+        }
         (branch, _) => branch,
     }
 }
@@ -110,7 +112,7 @@ fn outline(
         let (id, is_on_page) = (session.tree.id(branch[at]), page.contains(&at));
         items.push(OutlineItem {
             link: if is_on_page { format!("#{}", anchor(id)) } else { place.link(id) },
-            text: reader.headline(branch[at])?.unwrap_or("(no text)".into()),
+            text: reader.headline(branch[at])?.unwrap_or("(removed, or without text)".into()),
             is_on_page,
         });
     }

@@ -1,15 +1,16 @@
 //! Opens a `viking://` URI: an entry or a memory on its own screen, and anything else as `read` prints it.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use askama::Template;
 use askama::filters::Safe;
+use shared::Problem;
 
 use super::Reply;
 use super::links::{PageAnnotator, entry_link, link};
 use super::visit::{ALL_PROJECTS, Frame, Visit};
 use crate::history::{self, EntryAddress};
-use crate::memory::id_in_uri;
 use crate::memory::server::DetailLevel;
+use crate::memory::{FOLDER_URI, id_in_uri};
 
 #[derive(Template)]
 #[template(
@@ -26,8 +27,13 @@ pub fn open(visit: &Visit) -> Result<Reply> {
     let (uri, caller) = (visit.query.text("uri").trim(), visit.caller());
     if let Some(EntryAddress { session_id, entry_id }) = EntryAddress::parse(uri) {
         return Ok(Reply::Redirect(entry_link(&session_id, &entry_id, &[])));
-    } else if let Some(id) = uri.strip_prefix(history::SCHEME) {
+    } else if let Some(id) =
+        format!("{uri}/").strip_prefix(history::SCHEME).map(|it| it.trim_end_matches('/'))
+    {
         return Ok(Reply::Redirect(link(if id.is_empty() { "./" } else { "session" }, &[("id", id)])));
+    }
+    if uri.trim_end_matches('/') == FOLDER_URI {
+        return Ok(Reply::Redirect(link("memory", &[("project", &visit.project())])));
     }
     // A memory of another project is shown among those of all projects.
     for (all_projects, project) in [(false, &*visit.project()), (true, ALL_PROJECTS)] {
@@ -39,6 +45,8 @@ pub fn open(visit: &Visit) -> Result<Reply> {
             )));
         }
     }
+    let unknown = Problem::new("notFound", "this machine has no session or memory of that URI");
+    ensure!(visit.env.has_server(), unknown.hint("other URIs are a server's, and none is set up"));
     let report = caller
         .read(uri, DetailLevel::Full, None)
         .or_else(|error| caller.browse(Some(uri), false).map_err(|_| error))?;

@@ -6,10 +6,12 @@ mod diff;
 mod markdown;
 mod syntax;
 mod text;
+mod typed;
 
 pub use self::diff::{diff, patch};
 pub use self::markdown::markdown;
 pub use self::text::{Annotator, Link, Unannotated, code, plain};
+pub use self::typed::typed;
 
 /// The style sheet that each page adds its own layout to.
 pub const STYLE: &str = include_str!("style.css");

@@ -13,6 +13,8 @@ const LONGEST: usize = 1 << 20;
 /// for each line.
 const DEEPEST: usize = 200;
 
+const LONG_CELL: usize = 30;
+
 /// Estimates how many lists and quotes a line is in: each needs a blank or a `>` before the words.
 fn depth(line: &str) -> usize {
     let marks = line.bytes().take_while(|byte| b" \t>*+-.)0123456789".contains(byte));
@@ -26,20 +28,23 @@ pub fn markdown(text: &str, annotator: &dyn Annotator) -> Safe<String> {
         return Safe(format!("<p class=\"plain\">{}</p>", plain(&text, annotator).0));
     }
     let parser = Parser::new_ext(&text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH);
-    let (mut html, mut language) = (String::new(), String::new());
+    // `language` is `None` outside a code block.
+    let (mut html, mut language) = (String::new(), None::<String>);
     let events = TextMergeStream::new(parser).map(|event| match event {
         Event::Start(Tag::CodeBlock(kind)) => {
-            if let CodeBlockKind::Fenced(info) = kind {
-                language = info.split([' ', ',']).next().unwrap_or_default().into();
-            }
+            let info = if let CodeBlockKind::Fenced(info) = &kind { info } else { "" };
+            language = info.split([' ', ',']).next().map(Into::into);
             markup("<pre><code>")
         }
         Event::End(TagEnd::CodeBlock) => {
-            language.clear();
+            language = None;
             markup("</code></pre>")
         }
-        Event::Text(text) if ["diff", "patch"].contains(&&*language) => markup(patch(&text, annotator).0),
-        Event::Text(text) | Event::InlineHtml(text) => markup(code(&text, &language, annotator).0),
+        Event::Text(text) | Event::InlineHtml(text) => markup(match language.as_deref() {
+            Some("diff" | "patch") => patch(&text, annotator).0,
+            Some(language) => code(&text, language, annotator).0,
+            None => prose(&text, annotator),
+        }),
         Event::Html(line) => markup(plain(&line, annotator).0),
         Event::Code(text) => markup(format!("<code>{}</code>", plain(&text, annotator).0)),
         Event::Start(Tag::HtmlBlock) => markup("<p class=\"plain\">"),
@@ -55,9 +60,38 @@ pub fn markdown(text: &str, annotator: &dyn Annotator) -> Safe<String> {
         Event::SoftBreak => Event::HardBreak,
         other => other,
     });
-    pulldown_cmark::html::push_html(&mut html, events);
+    pulldown_cmark::html::push_html(&mut html, with_long_cells_marked(events));
     // A strict content policy refuses the `style` attribute that aligns a cell. Only a tag has a bare quote.
     Safe(html.replace(" style=\"text-align: ", " class=\""))
+}
+
+/// Markdown takes no `**` between punctuation and a letter for bold. Chinese has no spaces, so it often stands there.
+fn prose(text: &str, annotator: &dyn Annotator) -> String {
+    let pieces: Vec<&str> = text.split("**").collect();
+    let is_bold = |piece: &&str| !piece.is_ascii() && piece.trim() == *piece;
+    if pieces.len().is_multiple_of(2) || !pieces.iter().skip(1).step_by(2).all(is_bold) {
+        return plain(text, annotator).0;
+    }
+    let tags = [["", ""], ["<strong>", "</strong>"]].into_iter().cycle();
+    pieces
+        .iter()
+        .zip(tags)
+        .map(|(piece, [open, close])| [open, &plain(piece, annotator).0, close].concat())
+        .collect()
+}
+
+/// Lets the style sheet keep a sentence's column wide, while a number's stays narrow.
+fn with_long_cells_marked<'e>(events: impl Iterator<Item = Event<'e>>) -> impl Iterator<Item = Event<'e>> {
+    let mut length = 0;
+    events.flat_map(move |event| {
+        match &event {
+            Event::Start(Tag::TableCell) => length = 0,
+            Event::InlineHtml(html) => length += html.len(),
+            _ => {}
+        }
+        let is_long = event == Event::End(TagEnd::TableCell) && length > LONG_CELL;
+        is_long.then(|| markup("<span class=\"long\"></span>")).into_iter().chain([event])
+    })
 }
 
 fn markup(html: impl Into<String>) -> Event<'static> {
@@ -84,6 +118,12 @@ mod tests {
         for tag in ["<script", "<img", "javascript:", "<i>", "<b>", "/\"c"] {
             assert!(!html.contains(tag), "{tag} in {html}");
         }
+    }
+
+    #[test]
+    fn chinese_is_bold_beside_its_punctuation() {
+        assert_eq!(markdown("**注意：**别动", &Unannotated).0, "<p><strong>注意：</strong>别动</p>\n");
+        assert_eq!(markdown("2 ** 3 ** 4", &Unannotated).0, "<p>2 ** 3 ** 4</p>\n");
     }
 
     #[test]
