@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import { launchBrowser, openTab } from "../harness/browser.ts";
 import { repo } from "../harness/sandbox.ts";
-import { Project } from "../pi-brainstorm/panel.ts";
+import { panel, stance } from "../pi-brainstorm/panel.ts";
 import { exampleWork } from "../pi-openviking/example.ts";
 import { startView } from "../pi-openviking/page.ts";
 import { User } from "../pi-openviking/viking.ts";
@@ -25,8 +25,20 @@ await page.mouse.move(0, 0);
 await page.screenshot(picture("session.png"));
 await user.close();
 
-const box = new Project();
-const meetingDir = box.copyReleased("webhooks");
+const TURNS = {
+  alpha: [stance("SQLite", 75), stance("SQLite", 85, "Nothing here needs a second writer yet.")],
+  bravo: [stance("Postgres", 60), stance("SQLite", 70, "Nobody on the team can run a database server.")],
+  charlie: [stance("Postgres", 80), stance("Postgres", 80, "The importer will be a second writer.")],
+};
+const CONCLUSION = `## Recommendation
+Use **SQLite** now, and keep the queries portable.
+## Reasons
+- One process writes, and the data fits in 2 GB.
+- A backup is a copy of one file.
+SAME: none`;
+const script = ({ role, model, step }) => ({ seat: TURNS[model][step - 1], conclusion: CONCLUSION })[role];
+const { box } = await panel(undefined, script, { models: Object.keys(TURNS) });
+const { meetingDir } = await box.ok(["start", "Postgres or SQLite?", "--auto", "--rounds", "2"]);
 const file = `file://${(await box.ok(["export", "--html", meetingDir])).path}`;
 const meeting = await openTab(box, browser, file, { viewport });
 await meeting.page.goto(file);

@@ -43,6 +43,7 @@ impl Args {
             env.check_active(&cx.places.project)?;
         }
         if self.prepare {
+            shared::process::lower_priority();
             session_list::prepare_all(&env);
             meaning::start_embedding(&env, session_list::EVERYWHERE);
             return Ok(Answer::Yes);
@@ -61,11 +62,11 @@ impl Args {
             }
         };
         // Another process does the indexing, so that this one does not keep the memory that it takes.
-        let _ = shared::process::start_self(&cx.places.project, |command| {
+        let indexing = shared::process::start_self(&cx.places.project, |command| {
             without_observation(command.args(["view", "--prepare"]))
         });
         show();
-        let site = Site::new(env);
+        let site = Site::new(env, indexing.ok());
         if self.attached {
             std::thread::spawn(move || server.serve(site));
             io::stdin().lock().lines().map_while(Result::ok).for_each(|_| show());

@@ -26,8 +26,9 @@ pub fn corrected(
     is_typing: bool,
 ) -> Result<Option<HistoryQuery>, Damaged> {
     let typed = query.text.to_lowercase();
-    let is_unfinished =
-        |word: &str| is_typing && BEGUN_LETTERS.contains(&word.len()) && typed.ends_with(word);
+    let last = query.parts.iter().map(|part| part.word.clone()).rfind(|word| !word.is_empty());
+    let last = last.filter(|word| is_typing && BEGUN_LETTERS.contains(&word.len()) && typed.ends_with(word));
+    let is_unfinished = |word: &str| last.as_deref() == Some(word);
     let is_correctable = |word: &str| {
         (LETTERS.contains(&word.len()) || is_unfinished(word))
             && word.bytes().all(|it| it.is_ascii_lowercase())

@@ -20,6 +20,7 @@ mod visit;
 
 use std::io::Write;
 use std::sync::Mutex;
+use std::thread::JoinHandle;
 
 use anyhow::{Result, bail};
 use askama::Template;
@@ -37,6 +38,8 @@ const STYLE: &str = include_str!("templates/style.css");
 pub struct Site {
     env: Env,
     summaries: Mutex<SummaryCache>,
+    /// Ends with the process that indexes the sessions.
+    indexing: Mutex<Option<JoinHandle<()>>>,
 }
 
 type WriteBody = Box<dyn FnOnce(&mut dyn Write) -> Result<()>>;
@@ -64,8 +67,14 @@ struct ProblemPage<'a> {
 }
 
 impl Site {
-    pub fn new(env: Env) -> Self {
-        Self { env, summaries: Mutex::default() }
+    pub fn new(env: Env, indexing: Option<JoinHandle<()>>) -> Self {
+        Self { env, summaries: Mutex::default(), indexing: indexing.into() }
+    }
+
+    /// A search that did not wait might take the index's lock first, and do all that work in this process.
+    fn wait_for_index(&self) {
+        let mut indexing = self.indexing.lock().unwrap();
+        indexing.take().map(JoinHandle::join);
     }
 
     /// Answers a request for the screen at `path`. The `query` of a POST is its form.

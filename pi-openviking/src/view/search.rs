@@ -79,6 +79,7 @@ fn render_results(visit: &Visit) -> Result<String> {
         is_typing: true,
         ..Default::default()
     };
+    visit.site.wait_for_index();
     let (mut memories, past) = request.run_here(&visit.caller())?;
     memories.truncate(limit / HITS_PER_MEMORY);
     let longer = || visit.query.link("./", &[("limit", &(limit * 3).to_string())]);

@@ -17,7 +17,7 @@ use crate::session::{Agent, FileStamp, SessionTotals};
 
 const PAGE_ROWS: usize = 50;
 /// A list reads about this much of its sessions before it answers. The browser then asks for the other rows.
-const BYTES_AT_ONCE: u64 = 24 << 20;
+const BYTES_AT_ONCE: u64 = 8 << 20;
 
 pub type SummaryCache = HashMap<PathBuf, (FileStamp, SessionSummary)>;
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::thread::JoinHandle;
 
 /// Puts a child out of reach of the terminal's Ctrl-C, and of whatever stops our process group.
 pub fn detach(command: &mut Command) -> &mut Command {
@@ -15,12 +16,16 @@ pub fn detach(command: &mut Command) -> &mut Command {
 }
 
 /// Starts this program again in `dir`, with the arguments that `prepare` adds, and does not wait for it.
-pub fn start_self(dir: &Path, prepare: impl FnOnce(&mut Command) -> &mut Command) -> io::Result<()> {
+/// The thread that is returned ends when it does.
+pub fn start_self(
+    dir: &Path,
+    prepare: impl FnOnce(&mut Command) -> &mut Command,
+) -> io::Result<JoinHandle<()>> {
     let mut command = Command::new(std::env::current_exe()?);
     command.current_dir(dir).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let mut child = detach(prepare(&mut command)).spawn()?;
     // A caller that lives on, such as an MCP server, would otherwise collect zombies.
-    std::thread::Builder::new().spawn(move || child.wait()).map(drop)
+    std::thread::Builder::new().spawn(move || drop(child.wait()))
 }
 
 /// Leaves the processor to every other program, for this thread and those that it starts. Windows is not asked.

@@ -14,7 +14,7 @@ pub fn screens(input: &[u8]) {
     let header =
         serde_json::json!({ "type": "session", "version": 3, "id": "s", "cwd": scratch.places.project });
     scratch.write(".pi/agent/sessions/--project--/2026_s.jsonl", format!("{header}\n{entries}\n"));
-    let site = Site::new(openviking::env(&scratch).unwrap());
+    let site = Site::new(openviking::env(&scratch).unwrap(), None);
     // The first field of a name counts, so the input cannot lead to a folder outside the scratch home.
     let query = format!("project=all&id=s&{query}");
     for screen in ["", "session", "export"] {
