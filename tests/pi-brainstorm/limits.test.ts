@@ -78,7 +78,7 @@ test("an entry that is too long or too deeply nested for Markdown is exported as
     await box.append(meetingDir, body);
   const page = box.read((await takes(box, ["export", meetingDir], { seconds: 20 })).path);
   assert.deepEqual(
-    page.match(/(<em>a<\/em>|\*a\*) &lt;b&gt;/g).map((found) => found[0]),
+    page.match(/(<em>a<\/em>|\*a\*) &#60;b&#62;/g).map((found) => found[0]),
     ["<", "<", "*", "*", "*"],
   );
 });

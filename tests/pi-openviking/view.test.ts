@@ -66,6 +66,7 @@ test("sessions are listed by project, agent and time, with their model and cost"
   await page.fill("[name=until]", "2026-04-28");
   await page.keyboard.press("Tab");
   await shows(page, ".session .title", /^We dropped Redis[^\n]*$/);
+  await page.fill("[name=until]", "");
   await page.selectOption("#project", { label: "shop" });
   await shows(page, ".session .title", /^Count the carts$/);
 });
@@ -123,14 +124,16 @@ test("a transcript has Markdown, code, diffs, images, recall, compactions, branc
 });
 
 for (const [agent, Log] of Object.entries(LOGS)) {
-  test(`a session of ${agent} shows its calls with their output`, async (t) => {
+  test(`a session of ${agent} shows what was recalled, and its calls with their output`, async (t) => {
     const user = new User(t);
-    const log = new Log(user).prompt("Run the checks").calls({ command: "make check", output: "3 failed" });
+    const recalled = "<openviking-context>\n- Checks need make.\n</openviking-context>";
+    const log = new Log(user).prompt("Run the checks", recalled).calls({ command: "make check", output: "3 failed" });
     log.reply("**Three** fail.").save();
     const { page } = await visit(user);
     await page.click("text=Run the checks");
     await page.click("#unfold");
     await shows(page, "#entries", /Run the checks.*make check.*Output.*3 failed.*Three fail/s);
+    await shows(page, ".recalled summary", /Checks need make/);
     await shows(page, ".resume code", new RegExp(`resume ${log.id}$`));
   });
 }
