@@ -79,6 +79,10 @@ test("a folder that is bypassed while the page is open is gone from it", async (
   assert.deepEqual(await showing(), Array(5).fill(true));
   user.configure({ bypassPatterns: ["**/private"] });
   assert.deepEqual(await showing(), Array(5).fill(false));
+  const { id } = await user.viking(["remember", "A private marmot sleeps."]);
+  const body = new URLSearchParams({ action: "forget", project: "all", id });
+  const forgotten = await fetchWithin(`${url}change`, { method: "POST", body });
+  assert.deepEqual(await forgotten.json(), { message: "Forgot 1 memory." });
 });
 
 test("a memory is masked by its own project's .env, and an edit that leaves its text keeps the real one", async (t) => {

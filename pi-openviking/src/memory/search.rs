@@ -19,10 +19,16 @@ pub(super) fn memory_of_hit(index: &MemoryIndex, hit: &TextHit) -> Result<Option
 impl ProjectMemory<'_> {
     /// The current memories that share the most with `text`, even those that a search leaves out as forgotten.
     pub fn lookalikes(&self, text: &str, limit: usize) -> Result<Vec<TextHit>> {
-        let matches = self.with_index(|index| index.matches(text, MatchFilter::Asked, limit))?.into_iter();
-        Ok(matches
-            .map(|it| TextHit { uri: it.memory.uri(), score: it.score, text: self.masked(&it.memory.text) })
-            .collect())
+        let matches = self.with_index(|index| index.matches(text, MatchFilter::Asked, limit))?;
+        Ok(matches.iter().filter_map(|it| self.hit(&it.memory, it.score)).collect())
+    }
+
+    fn hit(&self, memory: &Memory, score: f64) -> Option<TextHit> {
+        self.shows(memory).then(|| TextHit {
+            uri: memory.uri(),
+            score,
+            text: self.masked_in(memory, &memory.text),
+        })
     }
 
     /// The current memories that share words or their `meaning` with `query`, if one is given, and those among `server_hits`, best first.
@@ -35,12 +41,7 @@ impl ProjectMemory<'_> {
     ) -> Result<Vec<TextHit>> {
         let forgotten = ForgottenList::load(self.env, &self.repository)?;
         let as_hit = |memory: Memory, score| {
-            let is_shown = memory.is_current() && self.shows(&memory) && !forgotten.hides(&memory);
-            is_shown.then(|| TextHit {
-                uri: memory.uri(),
-                score,
-                text: self.masked_in(&memory, &memory.text),
-            })
+            (memory.is_current() && !forgotten.hides(&memory)).then(|| self.hit(&memory, score))?
         };
         self.with_index(|index| {
             let mut matches =
