@@ -25,9 +25,9 @@ pub fn corrected(
     doc_frequencies: &[usize],
     is_typing: bool,
 ) -> Result<Option<HistoryQuery>, Damaged> {
-    let typed = query.text.to_lowercase();
+    let ends_query = |word: &str| query.text.to_lowercase().ends_with(word);
     let last = query.parts.iter().map(|part| part.word.clone()).rfind(|word| !word.is_empty());
-    let last = last.filter(|word| is_typing && BEGUN_LETTERS.contains(&word.len()) && typed.ends_with(word));
+    let last = last.filter(|word| is_typing && BEGUN_LETTERS.contains(&word.len()) && ends_query(word));
     let is_unfinished = |word: &str| last.as_deref() == Some(word);
     let is_correctable = |word: &str| {
         (LETTERS.contains(&word.len()) || is_unfinished(word))

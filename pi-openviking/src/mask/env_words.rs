@@ -121,12 +121,16 @@ impl EnvWords {
 
     fn insert(&mut self, word: &str) {
         let is_ordinary = || word == MASK || ORDINARY.iter().any(|it| word.eq_ignore_ascii_case(it));
-        if (SHORTEST..=LONGEST_VALUE).contains(&word.len()) && !self.words.contains(word) && !is_ordinary() {
-            self.finder.take();
+        if (SHORTEST..=LONGEST_VALUE).contains(&word.len()) && !is_ordinary() {
+            let known = self.words.len();
             // The JSON-escaped form is masked too, because a transcript shows a call's arguments as JSON.
             self.words.extend([word.into(), word.replace('\\', "\\\\").replace('"', "\\\"")]);
             self.words
                 .extend([&IN_URL, &IN_JS_URL].map(|signs| utf8_percent_encode(word, signs).to_string()));
+            // Building the finder takes long, and a page of a session inserts the same words again and again.
+            if self.words.len() > known {
+                self.finder.take();
+            }
         }
     }
 

@@ -109,16 +109,17 @@ fn find(text: &str) -> SecretSpans<'_> {
                 let word = &text[start..at];
                 if let Some(span) = token_formats::at_word(text, start..at) {
                     found.spans.push(span);
-                } else if let Some(secrecy) = secrecy(word) {
-                    named_values::find(&mut found, word, secrecy);
-                    // In `mysql -pMyPassword`, the word that reads as a secret's name is the secret.
-                    if let Some((value, secrecy)) = shell_commands::at_word(text, word) {
-                        found.check(value, secrecy);
+                } else {
+                    // A word may be both: `-pMyPassword` reads as a secret's name, and gives `mysql` its password.
+                    let (named, given) = (secrecy(word), shell_commands::at_word(text, word));
+                    if let Some(secrecy) = named {
+                        named_values::find(&mut found, word, secrecy);
                     }
-                } else if let Some((value, secrecy)) = shell_commands::at_word(text, word) {
-                    found.check(value, secrecy);
-                } else if matches!(word, "data" | "stringData") && *is_manifest {
-                    at = token_formats::kubernetes_data(&mut found, at);
+                    if let Some((value, secrecy)) = given {
+                        found.check(value, secrecy);
+                    } else if named.is_none() && matches!(word, "data" | "stringData") && *is_manifest {
+                        at = token_formats::kubernetes_data(&mut found, at);
+                    }
                 }
             }
             // The `n` of an escaped line end is not part of the word that follows it.

@@ -78,18 +78,18 @@ impl ForgottenList {
     }
 
     /// Adds each memory to the list of its project, or else to the one for all projects.
-    pub(super) fn add_memories(env: &Env, memories: &[Memory]) -> Result<()> {
+    pub(super) fn add_memories<'m>(env: &Env, memories: impl IntoIterator<Item = &'m Memory>) -> Result<()> {
         let keyed = |memory: &Memory| {
             let of_folder = || Some(Repository::at(&env.home, memory.folder.as_ref()?).key);
             let key = memory.scope.project_key().map(String::from);
             let key = key.or_else(|| memory.scope.session_tag().and_then(|_| of_folder()));
             (key.unwrap_or("preferences".into()), TextFingerprint::of(&memory.text))
         };
-        let mut by_key = memories.iter().map(keyed).into_group_map().into_iter();
+        let mut by_key = memories.into_iter().map(keyed).into_group_map().into_iter();
         by_key.try_for_each(|(key, fingerprints)| Self::add(env, &key, fingerprints))
     }
 
-    pub(super) fn add(env: &Env, key: &str, mut fingerprints: Vec<TextFingerprint>) -> Result<()> {
+    pub(super) fn add(env: &Env, key: &str, fingerprints: Vec<TextFingerprint>) -> Result<()> {
         let path = Self::path(env, key);
         path.parent().map(files::create_private_dir).transpose()?;
         let _lock = Lock::acquire(&path.with_extension("lock"), Duration::from_secs(10))?;
@@ -98,11 +98,15 @@ impl ForgottenList {
             let problem = Problem::new("damaged", format!("{} cannot be read", path.display()));
             bail!(problem.hint("restore it, or delete it and let what it barred be learned again"));
         }
-        fingerprints.retain(|new| !entries.contains(new));
-        if fingerprints.is_empty() {
+        let known = entries.len();
+        for fingerprint in fingerprints {
+            if !entries.contains(&fingerprint) {
+                entries.push(fingerprint);
+            }
+        }
+        if entries.len() == known {
             return Ok(());
         }
-        entries.append(&mut fingerprints);
         files::write_through_link(&path, &serde_json::to_vec(&entries)?, WriteMode::Secret)
     }
 }

@@ -46,8 +46,28 @@ impl<'e> ProjectMemory<'e> {
             Some(id) => vec![Scope::session(id)],
             None => return Err(Env::no_session().into()),
         };
-        let (store, folder, session) = (MemoryStore::new(env), folder.into(), session.clone());
-        Ok(Self {
+        Ok(Self::new(env, folder, repository, scopes, session.clone()))
+    }
+
+    /// The memories of every project. The present one's scope comes first, as in [`Self::open`].
+    pub fn of_all_projects(env: &'e Env) -> Result<Self> {
+        let folder = &env.places.project;
+        let repository = Repository::at(&env.home, folder);
+        let stored = MemoryStore::new(env).scopes()?;
+        let scopes = std::iter::once(Scope::project(&repository.key)).chain(stored).unique().collect();
+        let all = Self::new(env, folder, repository, scopes, CallerSession::default());
+        Ok(Self { folder_words: Some(Mutex::default()), ..all })
+    }
+
+    fn new(
+        env: &'e Env,
+        folder: &Path,
+        repository: Repository,
+        scopes: Vec<Scope>,
+        session: CallerSession,
+    ) -> Self {
+        let (store, folder) = (MemoryStore::new(env), folder.into());
+        Self {
             env,
             store,
             repository,
@@ -56,26 +76,7 @@ impl<'e> ProjectMemory<'e> {
             session,
             env_words: OnceLock::new(),
             folder_words: None,
-        })
-    }
-
-    /// The memories of every project. The present one's scope comes first, as in [`Self::open`].
-    pub fn of_all_projects(env: &'e Env) -> Result<Self> {
-        let (store, folder) = (MemoryStore::new(env), env.places.project.clone());
-        let repository = Repository::at(&env.home, &folder);
-        let scopes =
-            std::iter::once(Scope::project(&repository.key)).chain(store.scopes()?).unique().collect();
-        let (session, env_words) = Default::default();
-        Ok(Self {
-            env,
-            store,
-            repository,
-            scopes,
-            folder,
-            session,
-            env_words,
-            folder_words: Some(Mutex::default()),
-        })
+        }
     }
 
     /// Among all projects, the memories of a bypassed folder are hidden, as its sessions are.

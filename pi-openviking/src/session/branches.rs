@@ -21,12 +21,20 @@ impl Session {
         let mut is_taken = vec![false; self.entries().len()];
         let before =
             |&at: &usize| self.entries()[at].parent().or_else(|| self.follows_gap(at).then(|| at - 1));
-        let lineage = std::iter::successors(leaf, before);
-        let mut joined: Vec<_> =
-            lineage.take_while(|&at| !std::mem::replace(&mut is_taken[at], true)).collect();
-        joined.reverse();
-        joined
+        take_run(leaf, before, &mut is_taken)
     }
+}
+
+/// Walks back from `leaf` to the first entry that is taken already. Takes those on the way, and gives them oldest first.
+fn take_run(
+    leaf: Option<usize>,
+    before: impl Fn(&usize) -> Option<usize>,
+    is_taken: &mut [bool],
+) -> Vec<usize> {
+    let lineage = std::iter::successors(leaf, before);
+    let mut run: Vec<_> = lineage.take_while(|&at| !std::mem::replace(&mut is_taken[at], true)).collect();
+    run.reverse();
+    run
 }
 
 impl SessionTree {
@@ -45,14 +53,8 @@ impl SessionTree {
         for &index in branch {
             is_taken[index] = true;
         }
-        let run_to = |leaf| {
-            let lineage = std::iter::successors(Some(leaf), |&at: &usize| self.entries[at].parent());
-            let mut run: Vec<_> =
-                lineage.take_while(|&at| !std::mem::replace(&mut is_taken[at], true)).collect();
-            run.reverse();
-            Some(run).filter(|run| !run.is_empty())
-        };
-        self.parents_first().into_iter().rev().filter_map(run_to).collect()
+        let run_to = |leaf| take_run(Some(leaf), |&at| self.entries[at].parent(), &mut is_taken);
+        self.parents_first().into_iter().rev().map(run_to).filter(|run| !run.is_empty()).collect()
     }
 
     /// For each of `indices` at which the session forks, all the entries that follow its parent, oldest first.

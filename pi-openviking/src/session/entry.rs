@@ -125,6 +125,11 @@ impl<'a> Entry<'a> {
         if let [EntryPart::Edit { target_id, .. }] = &self.parts[..] { Some(target_id) } else { None }
     }
 
+    /// Whether it holds more than what we recalled. A log with no such entry is no session.
+    pub fn has_own_content(&self) -> bool {
+        self.speaker != Speaker::Memory && !self.parts.is_empty()
+    }
+
     /// The source of each tool call's output, by call id.
     pub fn call_sources(&self) -> impl Iterator<Item = (String, OutputSource)> {
         self.parts.iter().filter_map(|part| match part {

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use shared::tool_table::{ToolContext, ToolDefinition, ToolReply, ToolTable, object_schema};
 
 pub use self::caller::Caller;
+pub use self::read::is_memory_folder;
 use self::search::SearchRequest;
 use crate::config::Env;
 use crate::config::observation_log::ObservationLog;

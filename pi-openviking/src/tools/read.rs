@@ -126,7 +126,7 @@ impl Caller<'_> {
     }
 }
 
-pub(super) fn is_memory_folder(uri: &str) -> bool {
+pub fn is_memory_folder(uri: &str) -> bool {
     uri.trim().trim_end_matches('/').eq_ignore_ascii_case(FOLDER_URI)
 }
 

@@ -9,8 +9,9 @@ use super::Reply;
 use super::links::{PageAnnotator, entry_link, link};
 use super::visit::{ALL_PROJECTS, Frame, Visit};
 use crate::history::{self, EntryAddress};
+use crate::memory::id_in_uri;
 use crate::memory::server::DetailLevel;
-use crate::memory::{FOLDER_URI, id_in_uri};
+use crate::tools::is_memory_folder;
 
 #[derive(Template)]
 #[template(
@@ -32,7 +33,7 @@ pub fn open(visit: &Visit) -> Result<Reply> {
     {
         return Ok(Reply::Redirect(link(if id.is_empty() { "./" } else { "session" }, &[("id", id)])));
     }
-    if uri.trim_end_matches('/') == FOLDER_URI {
+    if is_memory_folder(uri) {
         return Ok(Reply::Redirect(link("memory", &[("project", &visit.project())])));
     }
     // A memory of another project is shown among those of all projects.

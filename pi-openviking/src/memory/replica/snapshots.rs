@@ -154,9 +154,8 @@ impl Replica<'_> {
             let writer = self.store.lock()?;
             let gone: MemorySet =
                 received.iter().filter(|it| it.forgotten && !it.is_purged()).cloned().collect();
-            for memory in stored.iter().filter(|it| !it.forgotten && gone.copy_of(it).is_some()) {
-                ForgottenList::add_memories(self.part.env, std::slice::from_ref(memory))?;
-            }
+            let going = stored.iter().filter(|it| !it.forgotten && gone.copy_of(it).is_some());
+            ForgottenList::add_memories(self.part.env, going)?;
             counts.received += writer.merge(received)?.len();
             drop(writer);
             (stored, files) = self.settled()?;

@@ -51,8 +51,7 @@ pub fn header(path: &Path) -> Result<Option<SessionHeader>> {
         };
         header.cwd = header.cwd.take().or_else(|| cwd().map(|cwd| (*cwd).into()));
         header.timestamp = header.timestamp.take().or_else(|| json.text("timestamp").map(Into::into));
-        let is_said = |entry: Entry| entry.speaker != Speaker::Memory && !entry.parts.is_empty();
-        (header.is_subagent || entry(line).is_some_and(is_said)).then_some(())
+        (header.is_subagent || entry(line).is_some_and(|it| it.has_own_content())).then_some(())
     })?;
     if header.id.is_empty() {
         header.id = stem[stem.ceil_char_boundary(stem.len().saturating_sub(ID_LENGTH))..].into();

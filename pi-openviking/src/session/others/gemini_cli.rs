@@ -64,8 +64,7 @@ pub fn read_document(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub fn header(path: &Path) -> Result<Option<SessionHeader>> {
-    let is_said = |entry: &Entry| entry.speaker != Speaker::Memory && !entry.parts.is_empty();
-    let is_message = |record: &str| entries(record).is_some_and(|all| all.iter().any(is_said));
+    let is_message = |record: &str| entries(record).is_some_and(|all| all.iter().any(Entry::has_own_content));
     let mut header = None;
     let mut read = |record: &str| {
         let conversation = Conversation::parse(record.as_bytes())?;
